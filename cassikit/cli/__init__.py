@@ -1,0 +1,1 @@
+"""The commands. They parse flags and call the Python API, importing it only once they run."""

@@ -1,0 +1,57 @@
+"""The `cassikit` command."""
+
+import logging
+import sys
+from importlib import import_module
+from importlib.util import find_spec
+
+import typer
+
+from cassikit.errors import CassiError
+from cassikit.runtime.allocator import keep_freed_memory
+
+# Plain help, since rich's takes longer to import than all the rest.
+app = typer.Typer(
+    help="Reconstruct hyperspectral cubes from CASSI frames.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+app.callback()(lambda: None)
+for _name in (
+    "bench",
+    "reconstruct",
+    "simulate",
+    "calibrate",
+    "mask",
+    "view",
+    "train",
+    "compare",
+    "list",
+    "weights",
+):
+    if find_spec(f"cassikit.cli.{_name}"):
+        _command = import_module(f"cassikit.cli.{_name}").command
+        if isinstance(_command, typer.Typer):
+            app.add_typer(_command, name=_name)
+        else:
+            app.command(_name)(_command)
+
+
+class _Stderr(logging.Handler):
+    """Looks `sys.stderr` up for each message, since a progress bar replaces it while it shows."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        print(self.format(record), file=sys.stderr, flush=True)
+
+
+def main() -> None:
+    logger = logging.getLogger("cassikit")
+    logger.handlers = [_Stderr()]
+    logger.setLevel(logging.INFO)
+    keep_freed_memory()
+    try:
+        app(prog_name="cassikit")
+    except CassiError as error:
+        sys.exit(f"Error: {error}")

@@ -1,0 +1,42 @@
+"""Compiling kernels, and calling them on tensors with torch's thread count."""
+
+import threading
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
+import numba
+import torch
+from torch import Tensor
+
+# Sums may be reordered, so that they vectorise. NaN and infinity keep their meaning.
+_OPTIONS: dict[str, Any] = {
+    "cache": True,
+    "error_model": "numpy",
+    "fastmath": {"contract", "reassoc", "nsz", "arcp"},
+}
+# numba's fallback thread pool aborts the process if two Python threads enter it at once.
+_one_at_a_time = threading.Lock()
+
+
+def routine(function: Callable[..., Any]) -> Any:
+    """Compile a function that kernels call."""
+    return numba.njit(function, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """Compile a function with `prange` loops. It is called with contiguous tensors, and sees arrays."""
+    compiled = numba.njit(function, parallel=True, nogil=True, no_cfunc_wrapper=True, **_OPTIONS)
+
+    @wraps(function)
+    def launch(*arguments: Any) -> None:
+        threads = torch.get_num_threads()
+        with _one_at_a_time:
+            before = numba.get_num_threads()
+            numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))
+            compiled(*(a.detach().contiguous().numpy() if isinstance(a, Tensor) else a for a in arguments))
+            numba.set_num_threads(before)
+        if torch.get_num_threads() != threads:  # Starting numba's pool resets OpenMP's count.
+            torch.set_num_threads(threads)
+
+    return launch

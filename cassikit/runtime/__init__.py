@@ -1,0 +1,1 @@
+"""Running methods fast: devices, precision, compilation, memory and tiles."""

@@ -1,0 +1,79 @@
+"""Choosing the device, the precision and whether to compile."""
+
+import time
+from contextlib import AbstractContextManager
+from functools import cache
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+from cassikit.errors import CassiError, unknown
+from cassikit.interfaces import Denoiser
+from cassikit.method import Method
+
+PRECISIONS = ("auto", "fp32", "bf16")
+COMPILE_MODES = ("auto", "on", "off")
+
+
+def pick_device(name: str = "auto") -> torch.device:
+    """The named device. `auto` is a CUDA GPU if there is one, and otherwise the CPU."""
+    if name == "auto":
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    try:
+        return torch.zeros(1, device=name).device
+    except (RuntimeError, AssertionError, ImportError) as error:
+        cause = str(error).splitlines()[0]
+        raise CassiError(f"--device {name} cannot be used: {cause}. Try --device cpu.") from error
+
+
+def pick_precision(name: str, device: torch.device, method: Method, training: bool = False) -> str:
+    """`fp32` or `bf16`. `auto` takes bf16 where the device gains and, to infer, the method loses nothing."""
+    if name not in PRECISIONS:
+        raise unknown("precision", name, PRECISIONS)
+    if name != "auto":
+        return name
+    suits = method.learned and (training or method.network.suits_bf16)
+    return "bf16" if suits and _bf16_is_faster(device) else "fp32"
+
+
+def autocast(precision: str, device: torch.device) -> AbstractContextManager[Any]:
+    return torch.autocast(device.type, torch.bfloat16, enabled=precision == "bf16")
+
+
+def compile_denoisers(method: Method, mode: str, device: torch.device, long_job: bool = False) -> bool:
+    """Compile the denoisers in place, or the whole network if it has none, and say whether it did.
+
+    Stages share their code, so this compiles once. `auto` does so for long jobs on a GPU alone: on the
+    CPU the fused kernels are faster, and need no C++ compiler.
+    """
+    if mode not in COMPILE_MODES:
+        raise unknown("compile mode", mode, COMPILE_MODES)
+    if not method.learned or mode == "off" or (mode == "auto" and not (long_job and device.type == "cuda")):
+        return False
+    modules: list[nn.Module] = [module for module in method.modules() if isinstance(module, Denoiser)]
+    for module in modules or [method.network]:
+        module.compile()
+    return True
+
+
+@cache
+def _bf16_is_faster(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    if device.type != "cpu":
+        return False
+
+    def seconds(dtype: torch.dtype) -> float:
+        image = torch.ones(1, 64, 32, 32, dtype=dtype).contiguous(memory_format=torch.channels_last)
+        weight = torch.ones(64, 64, 3, 3, dtype=dtype).contiguous(memory_format=torch.channels_last)
+        times = []
+        for _ in range(8):
+            start = time.perf_counter()
+            F.conv2d(image, weight, padding=1)
+            times.append(time.perf_counter() - start)
+        return min(times)
+
+    # Where bf16 is emulated it is slower, and where it is native it is near twice as fast.
+    return 1.2 * seconds(torch.bfloat16) < seconds(torch.float32)

@@ -1,0 +1,57 @@
+"""Inference with a method: on a device, at a precision, in tiles if need be."""
+
+import copy
+
+import torch
+from torch import Tensor
+
+from cassikit.method import Method
+from cassikit.operators.base import Operator
+from cassikit.runtime.device import autocast, compile_denoisers, pick_device, pick_precision
+from cassikit.runtime.tiles import reconstruct_in_strips, strip_height
+
+
+class Runner:
+    """Holds a method ready for many frames. It moves the method to the device.
+
+    Args:
+        precision: `auto`, `fp32` or `bf16`. The attribute holds what was chosen.
+        compile: `auto`, `on` or `off`.
+        tile: the rows of one strip. By default, as many as fit the memory budget.
+    """
+
+    def __init__(
+        self,
+        method: Method,
+        device: str = "auto",
+        precision: str = "auto",
+        compile: str = "auto",
+        tile: int | None = None,
+    ) -> None:
+        self.device = pick_device(device)
+        self.precision = pick_precision(precision, self.device, method)
+        self.method = method.to(self.device).eval()
+        self.compiled = compile_denoisers(self.method, compile, self.device)
+        self.tile = tile
+
+    @torch.no_grad()
+    def __call__(self, y: Tensor, operator: Operator, unknown_units: bool = False) -> Tensor:
+        """Reconstruct `(N, H, W')` frames into float32 cubes on the CPU.
+
+        `unknown_units` brings the frames into the range of weights with a fixed scale, and back.
+        """
+        operator.check_frame(y)
+        y = y.to(self.device, torch.float32)
+        if operator.mask.device != y.device or operator.mask.dtype != y.dtype:
+            operator = copy.deepcopy(operator).to(y)
+        level = (
+            self.method.level(y, operator) if unknown_units or self.method.spec.scaling == "auto" else None
+        )
+
+        def reconstruct(frames: Tensor, camera: Operator) -> Tensor:
+            with autocast(self.precision, self.device):
+                return self.method(frames, camera, level).float().cpu()
+
+        upright = operator.upright()
+        height = self.tile or strip_height(self.method, upright, len(y))
+        return operator.turn_back(reconstruct_in_strips(reconstruct, operator.turn(y), upright, height))

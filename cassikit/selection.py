@@ -1,0 +1,212 @@
+"""From what a user names (a method, a pair, weights, or nothing) to a method."""
+
+import os
+import shlex
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import pydantic_core
+
+from cassikit.assembly import Classes, Factory, assemble, override
+from cassikit.errors import CassiError
+from cassikit.hooks import Download
+from cassikit.method import Method
+from cassikit.operators.base import Operator
+from cassikit.registry import get_registry
+from cassikit.spec import Spec, validate
+from cassikit.weights import load_weights, read_header
+
+Name = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The flags that pick a method. `options` holds `--set`."""
+
+    method: Name | Spec | None = None
+    framework: str | Factory | None = None
+    denoiser: str | Factory | None = None
+    stages: int | None = None
+    options: Mapping[str, Any] = field(default_factory=dict)
+    weights: Name | None = None
+
+    @property
+    def named(self) -> bool:
+        """Whether anything picks a method."""
+        return any((self.method, self.framework, self.denoiser, self.weights))
+
+    @property
+    def classes(self) -> Classes:
+        given = {"framework": self.framework, "denoiser": self.denoiser}
+        return {section: value for section, value in given.items() if callable(value)}
+
+    def spec(self) -> Spec:
+        """The spec asked for, holding only the fields that the user, the method or the weights set."""
+        if self.weights is None:
+            return self._adjusted(self._named_spec())
+        stored = read_header(find_weights(self.weights)).spec
+        asked = self._component_names()
+        if self.method:
+            asked = {section: part.name for section, part in self._named_spec().components.items()}
+        held = {section: part.name for section, part in stored.components.items()}
+        if not asked.items() <= held.items():
+            raise CassiError(
+                f"--weights {self.weights} is for {' + '.join(held.values())}, not "
+                f"{' + '.join(asked.values())}. Give --weights alone: the file carries its own spec."
+            )
+        return self._adjusted(stored)
+
+    def build(self, bands: int | None = None) -> Method:
+        """The method on fresh, random weights."""
+        spec = self.spec()
+        if spec.stages is None and (shipped := shipped_weights(spec)):
+            spec = spec.updated({"stages": read_header(shipped).spec.stages})
+        return assemble(spec.updated({"bands": bands}, "--bands") if bands else spec, self.classes)
+
+    def load(self) -> Method:
+        """The method with its weights, ready to run."""
+        spec = self.spec()
+        path = find_weights(self.weights) if self.weights else shipped_weights(spec)
+        if path is None:
+            method = assemble(spec, self.classes)
+            if method.learned:
+                raise CassiError(
+                    f"{spec.name} has no trained weights with these settings. Give --weights FILE, or "
+                    f"train some:\n  cassikit train {self.flags()} --data DIR --val DIR --out RUN --minutes 5"
+                )
+            return method.eval()
+        method = assemble(
+            spec if self.weights else read_header(path).spec.updated(spec.labels()), self.classes
+        )
+        load_weights(method, path)
+        return method.eval()
+
+    def flags(self) -> str:
+        """This selection as it is typed on the command line."""
+        method = self.method.name if isinstance(self.method, Spec) else self.method
+        named = {"method": method, **self._component_names(), "stages": self.stages, "weights": self.weights}
+        words = [word for flag, value in named.items() if value for word in (f"--{flag}", str(value))]
+        for key, value in self.options.items():
+            words += [
+                "--set",
+                f"{key}={value if isinstance(value, str) else pydantic_core.to_json(value).decode()}",
+            ]
+        return shlex.join(words)
+
+    def _adjusted(self, spec: Spec) -> Spec:
+        spec = spec if self.stages is None else spec.updated({"stages": self.stages}, "--stages")
+        return override(spec, self.options, self.classes)
+
+    def _component_names(self) -> dict[str, str]:
+        given = {"framework": self.framework, "denoiser": self.denoiser}
+        return {
+            key: value if isinstance(value, str) else value.__name__ for key, value in given.items() if value
+        }
+
+    def _named_spec(self) -> Spec:
+        names = self._component_names()
+        if self.method:
+            if names:
+                raise CassiError("Give either --method, or --framework with --denoiser, not both.")
+            return self.method if isinstance(self.method, Spec) else method_spec(self.method)
+        if len(names) < 2:
+            raise CassiError("Name a method: give --method, or --framework with --denoiser, or --weights.")
+        if not self.classes:
+            for spec in method_specs():
+                if {section: part.name for section, part in spec.components.items()} == names:
+                    return spec
+        return validate(Spec, {"name": "-".join(names.values()), **names}, "--framework and --denoiser")
+
+
+def method_spec(method: Name) -> Spec:
+    """The spec of a registered method, or of a TOML file."""
+    if not isinstance(method, str) or method.lower().endswith(".toml"):
+        return Spec.read(Path(method))
+    return Spec.read(get_registry().get("method", method)).updated({"name": method})
+
+
+def method_specs() -> list[Spec]:
+    """Every registered method whose spec can be read. Asking for another by name says what is wrong."""
+    specs = []
+    for name in get_registry().names("method"):
+        try:
+            specs.append(method_spec(name))
+        except CassiError:
+            continue
+    return specs
+
+
+def find_weights(weights: Name) -> Path:
+    """The file behind a registered name or a path."""
+    path = Path(weights)
+    if weights not in get_registry().names("weights") and (
+        path.suffix or len(path.parts) > 1 or path.exists()
+    ):
+        path = path / "weights.safetensors" if path.is_dir() else path
+        if not path.is_file():
+            raise CassiError(f"--weights {path}: no such file. Check the path.")
+        return path
+    found = get_registry().get("weights", str(weights))
+    return found.fetch() if isinstance(found, Download) else found
+
+
+def shipped_weights(spec: Spec) -> Path | None:
+    """The best installed weights that agree with every field that the spec sets."""
+    wanted = spec.settings().items()
+    for entry in get_registry().entries["weights"].values():
+        if isinstance(entry.value, Path) and wanted <= read_header(entry.value).spec.settings().items():
+            return entry.value
+    return None
+
+
+def choose(operator: Operator, selection: Selection | None = None) -> tuple[Method, list[str]]:
+    """The preferred method that fits a camera, and why each better one was passed over."""
+    passed_over = []
+    for spec in sorted(method_specs(), key=lambda spec: -spec.preference):
+        if spec.preference > 0:
+            method = replace(selection or Selection(), method=spec).load()
+            if (reason := method.misfit(operator)) is None:
+                return method, passed_over
+            passed_over.append(f"{spec.name} does not fit this camera: {reason}.")
+    raise CassiError(
+        " ".join([*passed_over, "No installed method fits this camera. Name one with --method."])
+    )
+
+
+def build(
+    method: Name | Spec | None = None,
+    *,
+    framework: str | Factory | None = None,
+    denoiser: str | Factory | None = None,
+    stages: int | None = None,
+    bands: int | None = None,
+    options: Mapping[str, Any] | None = None,
+) -> Method:
+    """Assemble a method on random weights, from a name, a spec file, or a framework and a denoiser.
+
+    The framework and the denoiser are registered names or classes. `options` overrides spec fields.
+
+    >>> build(framework="pgduf", denoiser="dst", stages=5, options={"denoiser.dense_block": False}).spec.stages
+    5
+    """
+    return Selection(method, framework, denoiser, stages, options or {}).build(bands)
+
+
+def load(
+    method: Name | Spec | None = None,
+    *,
+    framework: str | Factory | None = None,
+    denoiser: str | Factory | None = None,
+    stages: int | None = None,
+    options: Mapping[str, Any] | None = None,
+    weights: Name | None = None,
+) -> Method:
+    """A trained method, in evaluation mode: `load("pgdudst")`, or `load("run/weights.safetensors")`.
+
+    Weights that were trained with an unregistered class need it again, as `denoiser=` or `framework=`.
+    """
+    if weights is None and isinstance(method, str | os.PathLike) and Path(method).suffix == ".safetensors":
+        method, weights = None, method
+    return Selection(method, framework, denoiser, stages, options or {}, weights).load()

@@ -1,0 +1,51 @@
+import logging
+import os
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+import pytest
+import torch
+from hypothesis import settings
+
+from cassikit.cli.app import main
+
+settings.register_profile("cassikit", derandomize=True, deadline=None, max_examples=25, database=None)
+settings.load_profile("cassikit")
+
+
+@pytest.fixture(autouse=True)
+def _seed():
+    torch.manual_seed(0)
+
+
+@pytest.fixture(scope="session")
+def data():
+    """The folder of real scenes, masks and captures."""
+    if not (folder := os.environ.get("CASSIKIT_TEST_DATA")):
+        pytest.skip("CASSIKIT_TEST_DATA is not set")
+    return Path(folder).resolve()
+
+
+class Result(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+
+@pytest.fixture
+def cli(capsys, monkeypatch, tmp_path):
+    """Runs a command in this process, in a scratch folder. Anything but a clean exit fails the test."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(logging.getLogger("cassikit"), "handlers", [])
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["cassikit", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        out, err = capsys.readouterr()
+        if isinstance(stop.value.code, str):
+            return Result(1, out, err + stop.value.code)
+        return Result(stop.value.code or 0, out, err)
+
+    return run
