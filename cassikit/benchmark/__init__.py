@@ -1,0 +1,1 @@
+"""Scoring methods on scenes, and comparing how they train."""

@@ -1,0 +1,1 @@
+"""Pictures of cubes and results: sRGB, the viewer, figures and reports."""

@@ -1,0 +1,1 @@
+"""Scenes with known truth: folders of cubes, and generated ones."""

@@ -1,0 +1,162 @@
+"""Folders of scenes."""
+
+import hashlib
+import logging
+import os
+import re
+from collections import Counter
+from dataclasses import dataclass
+from functools import cache, cached_property
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cassikit.errors import CassiError
+from cassikit.files.api import read_cube
+from cassikit.scenes.spectra import Wavelengths, resampling_matrix
+from cassikit.wavelengths import FIELD_WAVELENGTHS
+
+logger = logging.getLogger(__name__)
+
+CUBE_SUFFIXES = (".mat", ".npy", ".npz", ".h5", ".hdf5", ".hdr", ".tif", ".tiff")
+BAND_SUFFIXES = (".png", ".tif", ".tiff")
+CAVE_WAVELENGTHS = tuple(range(400, 701, 10))
+#: A scene that is brighter than this is in other units than 0 to 1.
+BRIGHTEST = 1.1
+
+
+@dataclass(frozen=True)
+class Scene:
+    """A cube file, or a folder of band images, that is read only when it is loaded."""
+
+    name: str
+    path: Path
+
+    @cached_property
+    def sha256(self) -> str:
+        """The hash of the file or, for several files, of their hashes. Renaming leaves it alone."""
+        files = [self.path]
+        if self.path.is_dir():
+            files = _entries(self.path, BAND_SUFFIXES)
+        elif self.path.suffix.lower() == ".hdr":
+            files = [file for file in _entries(self.path.parent) if _is_envi_part(file, self.path)]
+        digests = []
+        for file in files:
+            with file.open("rb") as stream:
+                digests.append(hashlib.file_digest(stream, "sha256").hexdigest())
+        return digests[0] if len(files) == 1 else hashlib.sha256("".join(digests).encode()).hexdigest()
+
+    def load(self, wavelengths: Wavelengths, binning: int = 1) -> NDArray[np.float32]:
+        """The `(B, H, W)` cube from 0 to 1, averaged `binning`×`binning` and resampled linearly."""
+        values, stored = read_cube(self.path)
+        if stored is None:
+            stored = self._assumed_wavelengths(values.shape[2], wavelengths)
+        low, high = min(stored), max(stored)
+        slack = (high - low) / max(len(stored) - 1, 1) / 2 + 0.5
+        if min(wavelengths) < low - slack or max(wavelengths) > high + slack:
+            raise CassiError(
+                f"{self.path} covers {low:g}–{high:g} nm, but the camera needs {min(wavelengths):g}–"
+                f"{max(wavelengths):g}. Give --wavelengths within the scene's range."
+            )
+        if min(values.shape[:2]) < binning or binning < 1:
+            raise CassiError(
+                f"{self.path} is {values.shape[0]}×{values.shape[1]}, which cannot be averaged "
+                f"{binning}×{binning}. Give another --bin."
+            )
+        cube = np.tensordot(resampling_matrix(stored, wavelengths), values, (1, 2))
+        if (peak := float(values.max())) > BRIGHTEST:
+            _say(f"{self.path} reaches {peak:g}, so it is divided by that, to run from 0 to 1.")
+            cube /= peak
+        return _binned(cube, binning)
+
+    def _assumed_wavelengths(self, bands: int, wanted: Wavelengths) -> Wavelengths:
+        """The wavelengths of a scene that stores none."""
+        like_cave = bands == len(CAVE_WAVELENGTHS)
+        if bands == len(wanted) and not (like_cave and self.path.is_dir()):
+            return wanted
+        if like_cave:
+            _say("Scenes with 31 bands and no wavelengths are taken to be 400–700 nm, as CAVE is.")
+            return CAVE_WAVELENGTHS
+        if bands == len(FIELD_WAVELENGTHS):
+            _say("Scenes with 28 bands and no wavelengths are taken to have the field's 28.")
+            return FIELD_WAVELENGTHS
+        raise CassiError(
+            f"{self.path} has {bands} bands and no wavelengths, and the camera has {len(wanted)}. Give "
+            f"--bands {bands}, or save it with its wavelengths: cassikit.write(path, cube, wavelengths)."
+        )
+
+
+def find_scenes(folder: str | os.PathLike[str]) -> list[Scene]:
+    """The cube files and band folders in a folder, by name. One file or band folder is one scene."""
+    root = Path(folder)
+    if not root.exists():
+        raise CassiError(f"{root}: no such folder of scenes. Check the path.")
+    paths = [root] if root.is_file() or _holds_bands(root) else _scene_paths(root)
+    if not paths:
+        inner = [str(path) for path in _entries(root) if path.is_dir() and _scene_paths(path)]
+        remedy = f"Choose one of its folders: {', '.join(inner)}." if inner else "Check the path."
+        raise CassiError(f"{root} holds no cube ({', '.join(CUBE_SUFFIXES)}) or folder of bands. {remedy}")
+    names = [_name(path) for path in paths]
+    counts = Counter(names)
+    return [
+        Scene(name if counts[name] == 1 else "-".join(path.relative_to(root).parts), path)
+        for name, path in zip(names, paths, strict=True)
+    ]
+
+
+def _scene_paths(root: Path) -> list[Path]:
+    paths = []
+    for path in _entries(root):
+        if path.is_dir():
+            # CAVE's archives unpack to balloons_ms/balloons_ms/.
+            paths += [folder for folder in (path / path.name, path) if _holds_bands(folder, BAND_SUFFIXES)][
+                :1
+            ]
+        elif path.suffix.lower() in CUBE_SUFFIXES:
+            if re.match(r"(mask|wavelengths)(?![a-z])", path.stem.lower()):
+                _say(f"Leaving out {path}, which by its name is no scene.")
+            else:
+                paths.append(path)
+    return paths
+
+
+def _holds_bands(folder: Path, suffixes: tuple[str, ...] = (".png",)) -> bool:
+    """Whether a folder holds band images, and not cubes beside their previews."""
+    if not folder.is_dir():
+        return False
+    bands = _entries(folder, suffixes)
+    return len(bands) > 1 and set(_entries(folder, CUBE_SUFFIXES)) <= set(bands)
+
+
+def _entries(folder: Path, suffixes: tuple[str, ...] | None = None) -> list[Path]:
+    """What a folder shows, with numbers in their order: scene2 comes before scene10."""
+    paths = [
+        path
+        for path in folder.iterdir()
+        if not path.name.startswith((".", "__")) and (suffixes is None or path.suffix.lower() in suffixes)
+    ]
+    return sorted(paths, key=lambda path: re.sub(r"\d+", lambda digits: digits[0].zfill(12), path.name))
+
+
+def _is_envi_part(file: Path, header: Path) -> bool:
+    return file.is_file() and header.stem in (file.name, file.stem) and file.suffix.lower() != ".png"
+
+
+def _name(path: Path) -> str:
+    return path.resolve().name.removesuffix("_ms") if path.is_dir() else path.stem
+
+
+def _binned(cube: NDArray[np.float32], size: int) -> NDArray[np.float32]:
+    """Rows and columns that do not fill a bin are dropped."""
+    if size == 1:
+        return cube
+    bands, height, width = len(cube), cube.shape[1] // size, cube.shape[2] // size
+    rows = cube[:, : height * size, : width * size].reshape(bands, height, size, -1).mean(2)
+    return np.mean([rows[..., offset::size] for offset in range(size)], 0)
+
+
+@cache
+def _say(message: str) -> None:
+    """Log a message once, however many scenes it is true of."""
+    logger.info("%s", message)
