@@ -1,1 +1,5 @@
-"""."""
+"""Layers that several plugins share. Images are `(N, C, H, W)`, fastest when stored channels last."""
+
+from cassikit.layers.resampling import Fold, Unfold, pad_to_multiple
+
+__all__ = ["Fold", "Unfold", "pad_to_multiple"]

@@ -1,5 +1,6 @@
 """Choosing the device, the precision and whether to compile."""
 
+import os
 import time
 from contextlib import AbstractContextManager
 from functools import cache
@@ -20,7 +21,10 @@ COMPILE_MODES = ("auto", "on", "off")
 def pick_device(name: str = "auto") -> torch.device:
     """The named device. `auto` is a CUDA GPU if there is one, and otherwise the CPU."""
     if name == "auto":
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    if name == "cuda" and "LOCAL_RANK" in os.environ:  # Under torchrun, each process has its own GPU.
+        name = f"cuda:{os.environ['LOCAL_RANK']}"
+        torch.cuda.set_device(name)
     try:
         return torch.zeros(1, device=name).device
     except (RuntimeError, AssertionError, ImportError) as error:

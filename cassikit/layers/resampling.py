@@ -1,0 +1,38 @@
+"""Changing an image's size."""
+
+import torch
+import torch.nn.functional as F
+from einops import rearrange
+from torch import Tensor, nn
+
+
+def pad_to_multiple(image: Tensor, multiple: int) -> Tensor:
+    """Pad the bottom and right by reflection or, for an image too small to reflect, by repetition."""
+    height, width = image.shape[-2:]
+    rows, columns = -height % multiple, -width % multiple
+    if not rows and not columns:
+        return image
+    mode = "reflect" if rows < height and columns < width else "replicate"
+    return F.pad(image, (0, columns, 0, rows), mode=mode)
+
+
+class Fold(nn.Conv2d):
+    """Halves an image's even sides, by one linear map of each 2×2 block."""
+
+    def __init__(self, channels: int, out_channels: int) -> None:
+        super().__init__(4 * channels, out_channels, 1, bias=False)
+
+    def forward(self, image: Tensor) -> Tensor:
+        blocks = rearrange(image, "n c (h y) (w x) -> n h w (y x c)", y=2, x=2)
+        return super().forward(blocks.permute(0, 3, 1, 2))
+
+
+class Unfold(nn.Conv2d):
+    """Doubles an image's sides, by one linear map from each pixel to a 2×2 block."""
+
+    def __init__(self, channels: int, out_channels: int) -> None:
+        super().__init__(channels, 4 * out_channels, 1, bias=False)
+
+    def forward(self, image: Tensor) -> Tensor:
+        blocks = super().forward(image.contiguous(memory_format=torch.channels_last))
+        return rearrange(blocks, "n (y x c) h w -> n (h y) (w x) c", y=2, x=2).permute(0, 3, 1, 2)
