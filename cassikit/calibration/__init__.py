@@ -1,0 +1,1 @@
+"""Learning about the camera, and judging a result, from captures alone."""

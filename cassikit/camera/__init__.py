@@ -1,0 +1,1 @@
+"""A camera as a lab knows it: mask, geometry, sensor and noise."""

@@ -1,0 +1,75 @@
+"""How the mask really lies on the sensor, against where it was when it was recorded."""
+
+import math
+from typing import Annotated, Literal
+
+import torch
+import torch.nn.functional as F
+from pydantic import BaseModel, ConfigDict, Field
+from torch import Tensor
+
+MAX_BLUR = 3.0
+_Blur = Annotated[float, Field(ge=0, le=MAX_BLUR)]
+
+
+class Alignment(BaseModel):
+    """The mask is blurred, turned about its centre and then moved, bilinearly. The cube stays put.
+
+    Attributes:
+        shift: pixels down and to the right.
+        rotation: degrees anticlockwise.
+        blur: σ in pixels, down the columns and along the rows.
+        tilt: degrees anticlockwise between the dispersion and the sensor's axis.
+        outside: what moves in from beyond the recorded mask: `dark`, or more of its `edge`.
+    """
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    shift: tuple[float, float] = (0.0, 0.0)
+    rotation: float = 0.0
+    blur: tuple[_Blur, _Blur] = (0.0, 0.0)
+    tilt: Annotated[float, Field(gt=-45, lt=45)] = 0.0
+    outside: Literal["dark", "edge"] = "dark"
+
+    def apply(self, masks: Tensor, travel: Tensor) -> Tensor:
+        """Move `(S, 1 or B, H, W)` masks. `travel`, `(B, 2)`, is each band's dispersion, down and right."""
+        masks = blurred(masks, self.blur)
+        if self.shift == (0, 0) and self.rotation == self.tilt == 0:
+            return masks
+        rows, columns = torch.arange(masks.shape[2])[:, None], torch.arange(masks.shape[3])
+        if self.tilt == 0:
+            return self.sample(masks, rows, columns)
+        moved = masks.new_empty(len(masks), len(travel), *masks.shape[2:])
+        for band, (down, right) in enumerate(self.drift(travel)):
+            plane = masks[:, band % masks.shape[1], None]
+            moved[:, band] = self.sample(plane, rows - down, columns - right)[:, 0]
+        return moved
+
+    def drift(self, travel: Tensor) -> Tensor:
+        """How far the tilt carries each band across the dispersion, down and right."""
+        return math.tan(math.radians(self.tilt)) * torch.stack([-travel[:, 1], travel[:, 0]], 1)
+
+    def sample(self, masks: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
+        """The moved masks at the given pixels, which broadcast to `(h, w)` or `(S, h, w)`."""
+        height, width = masks.shape[2:]
+        down, right = rows - self.shift[0] - (height - 1) / 2, columns - self.shift[1] - (width - 1) / 2
+        cos, sin = math.cos(math.radians(self.rotation)), math.sin(math.radians(self.rotation))
+        x = right * (2 * cos / width) - down * (2 * sin / width)
+        y = down * (2 * cos / height) + right * (2 * sin / height)
+        grid = torch.stack([x, y], -1).expand(len(masks), -1, -1, -1)
+        padding = "zeros" if self.outside == "dark" else "border"
+        return F.grid_sample(masks, grid, padding_mode=padding, align_corners=False)
+
+
+def blurred(masks: Tensor, sigmas: tuple[float, float]) -> Tensor:
+    """Blur by the discrete Gaussian, whose variance is σ² even for a small fraction of a pixel."""
+    for axis, sigma in zip((-2, -1), sigmas, strict=True):
+        if sigma:
+            reach, length = math.ceil(3 * sigma) + 1, masks.shape[axis]
+            spectrum = torch.exp(sigma**2 * (torch.cos(torch.linspace(0, math.pi, 33)) - 1))
+            taps = torch.fft.irfft(spectrum).roll(reach)[: 2 * reach + 1]
+            padded = masks.index_select(axis, torch.arange(-reach, length + reach).clamp(0, length - 1))
+            masks = torch.zeros_like(masks)
+            for offset, tap in enumerate((taps / taps.sum()).tolist()):
+                masks.add_(padded.narrow(axis, offset, length), alpha=tap)
+    return masks

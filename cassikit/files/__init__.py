@@ -1,0 +1,1 @@
+"""Frames, masks, cubes and wavelength lists on disk."""

@@ -1,0 +1,111 @@
+"""From what a user names, a path or an array, to stored values."""
+
+import os
+from collections.abc import Collection
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from cassikit.errors import CassiError
+from cassikit.files import envi, variables
+from cassikit.files.images import IMAGE_SUFFIXES, grey, read_band_folder, read_image
+from cassikit.files.stored import FIRST, LAST, Stored, reading, times
+
+PathLike = str | os.PathLike[str]
+Source = PathLike | ArrayLike
+
+_NAMED = {
+    ".mat": variables.read_mat,
+    ".npz": variables.read_npz,
+    ".h5": variables.read_hdf5,
+    ".hdf5": variables.read_hdf5,
+    ".hdf": variables.read_hdf5,
+}
+SUFFIXES = (".npy", *_NAMED, ".hdr", *IMAGE_SUFFIXES)
+_AXES = {"bands-first": FIRST, "bands-last": LAST}
+
+
+def path_of(source: object) -> Path | None:
+    """The file or folder behind a source, without any `:name`. `None` for an array."""
+    return _split(source)[0] if isinstance(source, str | os.PathLike) else None
+
+
+def label(source: object, role: str) -> str:
+    """How a message starts when it speaks of this source."""
+    return f"The {role} {source}" if path_of(source) else f"The {role}"
+
+
+def files_of(source: object) -> list[Path]:
+    """Every file that reading this source opens."""
+    path = path_of(source)
+    if path is None or not path.exists():
+        return []
+    if path.is_dir():
+        return list(path.iterdir())
+    if path.suffix.lower() == ".hdr":
+        return [path, *envi.data_of(path)]
+    header = None if path.suffix.lower() in SUFFIXES else envi.header_of(path)
+    return [path, header] if header else [path]
+
+
+def load(source: Source, role: str, ranks: Collection[int]) -> Stored:
+    """An image or cube, with as many axes as one of `ranks`."""
+    if isinstance(source, str | os.PathLike):
+        stored = _open(source, ranks)
+    else:
+        detached = source.detach().cpu() if hasattr(source, "detach") else source
+        stored = Stored(np.asarray(detached))
+    values = stored.values
+    if values.dtype.kind not in "biuf":
+        raise CassiError(f"{label(source, role)} holds {values.dtype} values. Give real numbers.")
+    while values.ndim > max(ranks) and 1 in values.shape:
+        values = values.squeeze(values.shape.index(1))
+    if values.ndim == 3 and 2 in ranks and values.shape[stored.band_axis] == 1:
+        values = values.squeeze(stored.band_axis)
+    if values.ndim == 3 and 3 not in ranks and values.shape[2] in (3, 4):
+        values = grey(values, label(source, role))
+    if values.ndim not in ranks or values.size == 0:
+        wanted = " or ".join({2: "an image (H×W)", 3: "a cube (H×W×B)"}.get(rank, "a list") for rank in ranks)
+        raise CassiError(f"{label(source, role)} has shape {times(values.shape) or '()'}. Give {wanted}.")
+    return replace(stored, values=values)
+
+
+def _split(source: PathLike) -> tuple[Path, list[str]]:
+    """Part `cube.h5:data:bands-first` into the file and its tags. A file's own name may hold colons."""
+    text = os.fspath(source)
+    parts = text.split(":")
+    for count in range(len(parts), 0, -1):
+        if os.path.exists(":".join(parts[:count])):  # noqa: PTH110 (`Path.exists` raises on long names)
+            return Path(":".join(parts[:count])), parts[count:]
+    return Path(text), []
+
+
+def _open(source: PathLike, ranks: Collection[int]) -> Stored:
+    path, tags = _split(source)
+    axis = _AXES[tags.pop()] if tags and tags[-1] in _AXES else None
+    name, suffix = ":".join(tags) or None, path.suffix.lower()
+    with reading(path):
+        if not path.exists():
+            raise CassiError(f"{path}: no such file. Check the path.")
+        if suffix in _NAMED and not path.is_dir():
+            stored = _NAMED[suffix](path, name, ranks)
+        elif name:
+            raise CassiError(f"{path} holds no named arrays. Leave out ':{name}'.")
+        elif path.is_dir():
+            stored = read_band_folder(path)
+        elif suffix == ".npy":
+            stored = variables.read_npy(path)
+        elif suffix in IMAGE_SUFFIXES:
+            stored = read_image(path)
+        elif suffix == ".hdr":
+            stored = envi.read_envi(path)
+        elif header := envi.header_of(path):
+            stored = envi.read_envi(header, path)
+        else:
+            raise CassiError(
+                f"{path} is not a kind of file that cassikit reads. Give one of {', '.join(SUFFIXES)}, "
+                "or a folder of band images."
+            )
+    return stored if axis is None or stored.labelled else replace(stored, band_axis=axis, labelled=True)

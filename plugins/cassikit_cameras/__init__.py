@@ -1,0 +1,1 @@
+"""Cameras other than the single disperser."""
