@@ -1,0 +1,198 @@
+"""Turning other projects' checkpoints into weights files."""
+
+import hashlib
+import logging
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from cassikit import __version__
+from cassikit.assembly import assemble
+from cassikit.checkpoints import read_checkpoint
+from cassikit.errors import CassiError
+from cassikit.hooks import Download, Importer
+from cassikit.method import Method, mask_digest
+from cassikit.operators.base import Operator
+from cassikit.registry import get_registry
+from cassikit.selection import Name, Selection, method_specs
+from cassikit.spec import Spec
+from cassikit.wavelengths import default_wavelengths
+from cassikit.weights import load_tensors, save_weights
+
+logger = logging.getLogger(__name__)
+
+#: The `mask_digest` of the field's 256×256 simulation mask, from the TSA-Net repository.
+SIMULATION_MASK = "5f989ae0f850219d9566055ca9d51d224cceb9ac240eb1de764feb48573e45b6"
+_MOST_STAGES = 12
+
+
+@dataclass(frozen=True)
+class Published:
+    """A checkpoint at a stable address. Call it for its weights file: it is a `Download`'s `fetch`.
+
+    `import_weights` knows a local copy by its hash, and gives it the same options, mask and terms.
+    """
+
+    method: str
+    url: str
+    sha256: str
+    terms: str
+    mask_sha256: str = SIMULATION_MASK
+    options: Mapping[str, Any] = field(default_factory=dict)
+
+    def __call__(self) -> Path:
+        import pooch
+
+        folder = Path(os.environ.get("CASSIKIT_CACHE") or pooch.os_cache("cassikit"), "weights")
+        name = f"{self.method}-{self.sha256[:12]}"
+        weights = folder / f"{name}-{__version__}.safetensors"
+        if not weights.exists():
+            original = name + Path(self.url).suffix
+            try:
+                pooch.retrieve(self.url, self.sha256, original, folder)
+            except (OSError, ValueError) as error:
+                cause = "its hash is not the pinned one" if "SHA256" in str(error) else type(error).__name__
+                raise CassiError(
+                    f"Cannot download {self.url}: {cause}. Try again, or save that file as "
+                    f"{folder / original}."
+                ) from error
+            import_weights(folder / original, self.method, weights)
+        return weights
+
+
+def import_weights(
+    checkpoint: Name,
+    method: Name,
+    out: Name | None = None,
+    *,
+    stages: int | None = None,
+    options: Mapping[str, Any] | None = None,
+    operator: Operator | None = None,
+) -> Method:
+    """Convert an author's checkpoint into a trained method, and save it as `out` if that is given.
+
+    Args:
+        stages: by default, the count that the checkpoint shows.
+        operator: the camera that it was trained for. By default, the field's simulation camera.
+    """
+    path = Path(checkpoint)
+    if out is not None and Path(out).resolve() == path.resolve():
+        raise CassiError(f"--out {out} is the checkpoint itself. Choose another file.")
+    tensors = read_checkpoint(path)
+    digest = hashlib.sha256(path.read_bytes()).hexdigest()
+    published = _published(digest)
+    settings = {
+        "scaling": "fixed",
+        **getattr(_importer(Selection(method).spec()), "options", {}),
+        **(published.options if published else {}),
+        **({"bands": operator.bands} if operator else {}),
+        **(options or {}),
+    }
+    spec = Selection(method, stages=stages, options=settings).spec()
+    result = _convert(tensors, spec, search=not stages and "stages" not in settings, source=str(path))
+    result.card = {
+        "imported_from": path.name,
+        "checkpoint_sha256": digest,
+        "mask_sha256": published.mask_sha256 if published else SIMULATION_MASK,
+        "wavelengths": list(
+            operator.wavelengths if operator else default_wavelengths(result.spec.bands or 1)
+        ),
+    }
+    if operator:
+        result.card["mask_sha256"] = mask_digest(operator)
+    elif not published:
+        logger.info("Recorded as trained for the field's simulation mask. If it was another, give --mask.")
+    if published:
+        result.card["terms"] = published.terms
+        logger.warning("Terms: %s", published.terms)
+    if out is not None:
+        save_weights(result, out)
+    return result.eval()
+
+
+class _Attempt(NamedTuple):
+    method: Method
+    tensors: dict[str, Tensor]
+    differences: int
+
+
+def _convert(theirs: dict[str, Tensor], spec: Spec, search: bool, source: str) -> Method:
+    """The method holding these tensors, or a refusal that describes the nearest miss."""
+    nearest, refusal = None, None
+    for candidate in _stage_counts(spec) if search else [spec]:
+        try:
+            attempt = _attempt(theirs, candidate)
+        except CassiError as error:
+            refusal = refusal or error
+            continue
+        if nearest is None or attempt.differences < nearest.differences:
+            nearest = attempt
+        if not attempt.differences:
+            break
+    if nearest is None:
+        raise CassiError(f"{source}: {refusal}")
+    try:
+        load_tensors(nearest.method, nearest.tensors, source)
+    except CassiError as error:
+        raise CassiError(f"{error}{_sibling_hint(theirs, spec)}") from None
+    stages = nearest.method.spec.stages
+    if search and stages and _fits(theirs, spec.updated({"stages": stages + 1})):
+        logger.warning("%s does not show its stage count. Taking %d: if not, give --stages.", source, stages)
+    return nearest.method
+
+
+def _stage_counts(spec: Spec) -> Iterator[Spec]:
+    yield spec
+    if assemble(spec, {}).spec.stages:
+        yield from (spec.updated({"stages": count}) for count in range(1, _MOST_STAGES + 1))
+
+
+def _attempt(theirs: dict[str, Tensor], spec: Spec) -> _Attempt:
+    importer = _importer(spec)
+    with torch.random.fork_rng(devices=[]):
+        method = assemble(spec, {})
+    ours = method.network.state_dict()
+    tensors = importer(dict(theirs), ours)
+    shapes = [{(name, tensor.shape) for name, tensor in state.items()} for state in (ours, tensors)]
+    return _Attempt(method, tensors, len(shapes[0] ^ shapes[1]))
+
+
+def _fits(theirs: dict[str, Tensor], spec: Spec) -> bool:
+    try:
+        return not _attempt(theirs, spec).differences
+    except CassiError:
+        return False
+
+
+def _sibling_hint(theirs: dict[str, Tensor], spec: Spec) -> str:
+    """Names another size or framework of the same network, if the checkpoint is that one's."""
+    for other in method_specs():
+        if other.name != spec.name and _owner(other) == _owner(spec) and _fits(theirs, other):
+            return f" It fits --method {other.name}."
+    return ""
+
+
+def _owner(spec: Spec) -> str:
+    """The name of the network or denoiser, under which its importer is registered."""
+    return list(spec.components.values())[-1].name
+
+
+def _importer(spec: Spec) -> Importer:
+    known = get_registry().names("importer")
+    if _owner(spec) not in known:
+        names = sorted(other.name for other in method_specs() if _owner(other) in known)
+        raise CassiError(f"{spec.name} has no importer. Choose --method from: {', '.join(names)}.")
+    return get_registry().get("importer", _owner(spec))
+
+
+def _published(sha256: str) -> Published | None:
+    for entry in get_registry().entries["weights"].values():
+        source = entry.value.fetch if isinstance(entry.value, Download) else None
+        if isinstance(source, Published) and source.sha256 == sha256:
+            return source
+    return None

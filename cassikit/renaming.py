@@ -1,0 +1,47 @@
+"""An importer made of renaming rules."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+
+class Renamer:
+    """An `Importer` that applies `(pattern, replacement)` rules to each name, one after another.
+
+    A replacement of `None` drops the tensor. Tensors that end under one name are concatenated, in the
+    order of their old names. Axes of length 1 are added or removed to fit ours. `options` holds the spec
+    fields that such checkpoints need.
+
+    >>> Renamer((r"gain\\d", "gains"))({"gain2": torch.ones(1), "gain1": torch.zeros(1)}, {})
+    {'gains': tensor([0., 1.])}
+    """
+
+    def __init__(self, *rules: tuple[str, str | None], options: Mapping[str, Any] | None = None) -> None:
+        self.rules, self.options = rules, options or {}
+
+    def __call__(self, theirs: dict[str, Tensor], ours: dict[str, Tensor]) -> dict[str, Tensor]:
+        groups: dict[str, list[str]] = {}
+        for old in sorted(theirs):
+            if new := self._rename(old):
+                groups.setdefault(new, []).append(old)
+        renamed = {}
+        for new, olds in groups.items():
+            parts = [theirs[old] for old in olds]
+            if len(parts) > 1 and not all(part.ndim and part.shape == parts[0].shape for part in parts):
+                renamed |= dict(zip(olds, parts, strict=True))  # To be refused under their own names.
+                continue
+            tensor = torch.cat(parts) if len(parts) > 1 else parts[0]
+            fits = new in ours and tensor.squeeze().shape == ours[new].squeeze().shape
+            renamed[new] = tensor.reshape(ours[new].shape) if fits else tensor
+        return renamed
+
+    def _rename(self, name: str) -> str | None:
+        for pattern, replacement in self.rules:
+            if replacement is not None:
+                name = re.sub(pattern, replacement, name)
+            elif re.search(pattern, name):
+                return None
+        return name

@@ -1,0 +1,120 @@
+"""LRDUN: Huang, Guo and He, "LRDUN: A Low-Rank Deep Unfolding Network for Efficient Spectral Compressive
+Imaging", CVPR 2026, arXiv 2511.18513.
+
+The cube is `Eᵀ A`: a few orthonormal spectra E, and one abundance image each. A stage takes a gradient step
+and a learned proximal step on E, and then on A. Further channels of both carry features between stages.
+"""
+
+import torch
+import torch.nn.functional as F
+from pydantic import PositiveInt
+from torch import Tensor, nn
+
+import cassikit as ck
+from cassikit.layers import pad_to_multiple
+from cassikit.layers.dense import Conv, small_init
+from cassikit.layers.hourglass import ChannelNorm, FeedForward, Hourglass
+
+
+class Modulation(nn.Module):
+    """Convolutional attention: values gated by an 11×11 depthwise convolution, with a residual."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.norm = ChannelNorm(channels)
+        self.gate = Conv(channels, channels, 1, bias=False)
+        self.depthwise = Conv(channels, channels, 11, bias=False, groups=channels)
+        self.value = Conv(channels, channels, 1, bias=False)
+        self.project = Conv(channels, channels, 1)
+        small_init(self.gate, self.depthwise, self.value, self.project)
+
+    def forward(self, image: Tensor) -> Tensor:
+        normed = self.norm(image)
+        return self.project(self.depthwise(self.gate(normed)) * self.value(normed), image)
+
+
+class SpatialPrior(nn.Module):
+    """The proximal step on the abundances: a U-net of modulation and feed-forward layers."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+
+        def layer(level: int, position: int) -> nn.Module:
+            channels = width << level
+            if position % 2:
+                return FeedForward(channels, int(2.66 * channels), instance_norm=True)
+            return Modulation(channels)
+
+        self.embed = Conv(width, width, bias=False)
+        self.body = Hourglass(width, (4, 4, 4), layer)
+        self.out = Conv(width, width, bias=False)
+
+    def forward(self, images: Tensor) -> Tensor:
+        padded = pad_to_multiple(images, 4)
+        return self.out(self.body(self.embed(padded)), padded)[..., : images.shape[2], : images.shape[3]]
+
+
+def spectral_prior(bands: int, width: int) -> nn.Module:
+    """The residual of the proximal step on the spectra, `(N, width, B)`."""
+    return nn.Sequential(
+        nn.LayerNorm(bands),
+        nn.Conv1d(width, 2 * width, 3, padding=1, bias=False),
+        nn.GELU(),
+        nn.Conv1d(2 * width, 2 * width, 5, padding=2, groups=2 * width, bias=False),
+        nn.GELU(),
+        nn.Conv1d(2 * width, width, 3, padding=1, bias=False),
+    )
+
+
+def orthonormal(spectra: Tensor) -> Tensor:
+    """Orthonormalise the rows of `(N, K, B)` in order. Rows past the B-th have no room, and become 0."""
+    count, bands = spectra.shape[1:]
+    rows = torch.linalg.qr(spectra[:, :bands].mT.to(torch.promote_types(spectra.dtype, torch.float32))).Q.mT
+    return F.pad(rows, (0, 0, 0, count - rows.shape[1]))
+
+
+class LRDUN(ck.Reconstructor):
+    """`rank` spectra make the cube. `width` counts them together with the channels that carry features."""
+
+    default_stages = 3
+
+    def __init__(self, bands: int, stages: int, *, rank: PositiveInt = 11, width: PositiveInt = 16) -> None:
+        super().__init__()
+        if rank > width:
+            raise ck.CassiError(f"lrdun: rank {rank} is more than width {width}. Raise the width.")
+        self.rank = rank
+        self.start = Conv(bands + 1, bands, 1)
+        self.first_spectra = nn.Sequential(
+            nn.Linear(bands, bands), nn.GELU(), nn.Linear(bands, width * bands)
+        )
+        self.first_images = nn.Sequential(Conv(bands, bands, groups=bands), nn.GELU(), Conv(bands, width, 1))
+        self.spectral_steps = nn.Parameter(torch.full((stages,), 1e-4))
+        self.spatial_steps = nn.Parameter(torch.full((stages,), 1e-4))
+        self.spectral_priors = nn.ModuleList(spectral_prior(bands, width) for _ in range(stages))
+        self.spatial_priors = nn.ModuleList(SpatialPrior(width) for _ in range(stages))
+
+    def forward(self, y: Tensor, operator: ck.Operator) -> Tensor:
+        mask = operator.masks.mean(1, keepdim=True).expand(len(y), -1, -1, -1)
+        start = self.start(torch.cat([operator.align(y[:, None] * (2 / operator.bands)), mask], 1))
+        spectra = orthonormal(self.first_spectra(start.mean((2, 3))).unflatten(1, (-1, operator.bands)))
+        images = self.first_images(start).to(y.dtype)
+        in_cube = (torch.arange(images.shape[1], device=y.device) < self.rank).to(y.dtype)[:, None]
+
+        def exact(left: Tensor, right: Tensor) -> Tensor:
+            with torch.autocast(y.device.type, enabled=False):
+                return left @ right
+
+        def cube() -> Tensor:
+            return exact((spectra * in_cube).mT, images.flatten(2)).unflatten(2, operator.scene_shape)
+
+        def gradient() -> Tensor:
+            return operator.adjoint(operator(cube()) - y).flatten(2)
+
+        for stage, spatial_prior in enumerate(self.spatial_priors):
+            slope = exact(gradient(), images.flatten(2).mT).mT
+            spectra = spectra - self.spectral_steps[stage] * in_cube * slope
+            spectra = spectra + self.spectral_priors[stage](spectra)
+            spectra = torch.cat([orthonormal(spectra[:, : self.rank]), spectra[:, self.rank :]], 1)
+            step = exact(gradient().mT, (self.spatial_steps[stage] * in_cube * spectra).mT)
+            images = spatial_prior(images - step.mT.unflatten(2, operator.scene_shape))
+        return cube()

@@ -1,0 +1,43 @@
+"""DAUHST's degradation-aware unfolding framework.
+
+Cai, Lin, Wang, Yuan, Ding, Zhang, Timofte and Van Gool, "Degradation-Aware Unfolding Half-Shuffle Transformer
+for Spectral Compressive Imaging", NeurIPS 2022, arXiv 2205.10102.
+"""
+
+import torch
+from torch import Tensor, nn
+
+import cassikit as ck
+from cassikit.layers.dense import Conv
+
+WIDTH = 64
+
+
+class DegradationAware(ck.Framework):
+    """HQS on the frame's canvas. A small network reads each stage's μ and noise level off the frame and mask."""
+
+    def __init__(self, make_denoiser: ck.MakeDenoiser, bands: int, stages: int) -> None:
+        super().__init__()
+        self.start = Conv(2 * bands, bands, 1)
+        self.features = nn.Sequential(Conv(bands, WIDTH, 1, slope=0), Conv(WIDTH, WIDTH, stride=2))
+        self.estimate = nn.Sequential(
+            nn.Linear(WIDTH, WIDTH),
+            nn.ReLU(),
+            nn.Linear(WIDTH, WIDTH),
+            nn.ReLU(),
+            nn.Linear(WIDTH, 2 * stages),
+            nn.Softplus(),
+        )
+        self.denoisers = nn.ModuleList(make_denoiser(bands, stage) for stage in range(stages))
+
+    def forward(self, y: Tensor, operator: ck.Operator) -> Tensor:
+        planes = operator.disperse(operator.align(y[:, None] * (2 / operator.bands)))
+        planes = self.start(torch.cat([planes, operator.frame_masks().expand_as(planes)], 1))
+        estimates = self.estimate(self.features(planes).mean((2, 3))).to(y.dtype) + 1e-6
+        mus, sigmas = estimates.T[..., None, None].chunk(2)
+        wide = operator.widened()
+        cube, state = wide.align(planes.to(y.dtype)), None
+        for denoiser, mu, sigma in zip(self.denoisers, mus, sigmas, strict=True):
+            cube = cube + wide.adjoint(wide.solve(y - wide(cube), mu))
+            cube, state = denoiser(cube, sigma[:, None], state)
+        return cube[..., : operator.scene_shape[0], : operator.scene_shape[1]]
