@@ -13,15 +13,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cassikit.errors import CassiError
-from cassikit.files.api import read_cube
+from cassikit.files.api import check_finite, read_cube
+from cassikit.files.images import IMAGE_SUFFIXES, TIFF_SUFFIXES, band_files
+from cassikit.files.sources import SUFFIXES, files_of, load
+from cassikit.files.stored import reading
 from cassikit.scenes.spectra import Wavelengths, resampling_matrix
 from cassikit.wavelengths import FIELD_WAVELENGTHS
 
 logger = logging.getLogger(__name__)
 
-CUBE_SUFFIXES = (".mat", ".npy", ".npz", ".h5", ".hdf5", ".hdr", ".tif", ".tiff")
-BAND_SUFFIXES = (".png", ".tif", ".tiff")
-CAVE_WAVELENGTHS = tuple(range(400, 701, 10))
+CUBE_SUFFIXES = tuple(
+    suffix for suffix in SUFFIXES if suffix in TIFF_SUFFIXES or suffix not in IMAGE_SUFFIXES
+)
+CAVE_WAVELENGTHS = tuple(map(float, range(400, 701, 10)))
 #: A scene that is brighter than this is in other units than 0 to 1.
 BRIGHTEST = 1.1
 
@@ -36,22 +40,19 @@ class Scene:
     @cached_property
     def sha256(self) -> str:
         """The hash of the file or, for several files, of their hashes. Renaming leaves it alone."""
-        files = [self.path]
-        if self.path.is_dir():
-            files = _entries(self.path, BAND_SUFFIXES)
-        elif self.path.suffix.lower() == ".hdr":
-            files = [file for file in _entries(self.path.parent) if _is_envi_part(file, self.path)]
+        bands = band_files(self.path) if self.path.is_dir() else {}
+        files = [bands[number] for number in sorted(bands)] or files_of(self.path)
         digests = []
         for file in files:
-            with file.open("rb") as stream:
+            with reading(file), file.open("rb") as stream:
                 digests.append(hashlib.file_digest(stream, "sha256").hexdigest())
         return digests[0] if len(files) == 1 else hashlib.sha256("".join(digests).encode()).hexdigest()
 
     def load(self, wavelengths: Wavelengths, binning: int = 1) -> NDArray[np.float32]:
         """The `(B, H, W)` cube from 0 to 1, averaged `binning`×`binning` and resampled linearly."""
-        values, stored = read_cube(self.path)
-        if stored is None:
-            stored = self._assumed_wavelengths(values.shape[2], wavelengths)
+        values, listed = read_cube(self.path)
+        check_finite(values, f"The scene {self.path}")
+        stored = listed or self._assumed_wavelengths(values.shape[2], wavelengths)
         low, high = min(stored), max(stored)
         slack = (high - low) / max(len(stored) - 1, 1) / 2 + 0.5
         if min(wavelengths) < low - slack or max(wavelengths) > high + slack:
@@ -68,14 +69,13 @@ class Scene:
         if (peak := float(values.max())) > BRIGHTEST:
             _say(f"{self.path} reaches {peak:g}, so it is divided by that, to run from 0 to 1.")
             cube /= peak
-        return _binned(cube, binning)
+        return binned(cube, binning)
 
     def _assumed_wavelengths(self, bands: int, wanted: Wavelengths) -> Wavelengths:
         """The wavelengths of a scene that stores none."""
-        like_cave = bands == len(CAVE_WAVELENGTHS)
-        if bands == len(wanted) and not (like_cave and self.path.is_dir()):
+        if bands == len(wanted) and not is_like_cave(self.path, bands):
             return wanted
-        if like_cave:
+        if bands == len(CAVE_WAVELENGTHS):
             _say("Scenes with 31 bands and no wavelengths are taken to be 400–700 nm, as CAVE is.")
             return CAVE_WAVELENGTHS
         if bands == len(FIELD_WAVELENGTHS):
@@ -92,7 +92,8 @@ def find_scenes(folder: str | os.PathLike[str]) -> list[Scene]:
     root = Path(folder)
     if not root.exists():
         raise CassiError(f"{root}: no such folder of scenes. Check the path.")
-    paths = [root] if root.is_file() or _holds_bands(root) else _scene_paths(root)
+    with reading(root):
+        paths = [root] if root.is_file() or _is_one_scene(root) else _scene_paths(root)
     if not paths:
         inner = [str(path) for path in _entries(root) if path.is_dir() and _scene_paths(path)]
         remedy = f"Choose one of its folders: {', '.join(inner)}." if inner else "Check the path."
@@ -105,50 +106,54 @@ def find_scenes(folder: str | os.PathLike[str]) -> list[Scene]:
     ]
 
 
+def is_like_cave(path: Path | None, bands: int) -> bool:
+    return path is not None and path.is_dir() and bands == len(CAVE_WAVELENGTHS)
+
+
 def _scene_paths(root: Path) -> list[Path]:
     paths = []
     for path in _entries(root):
         if path.is_dir():
             # CAVE's archives unpack to balloons_ms/balloons_ms/.
-            paths += [folder for folder in (path / path.name, path) if _holds_bands(folder, BAND_SUFFIXES)][
-                :1
-            ]
+            paths += [folder for folder in (path / path.name, path) if _holds_bands(folder)][:1]
+        elif _is_cube(path):
+            paths.append(path)
         elif path.suffix.lower() in CUBE_SUFFIXES:
-            if re.match(r"(mask|wavelengths)(?![a-z])", path.stem.lower()):
-                _say(f"Leaving out {path}, which by its name is no scene.")
-            else:
-                paths.append(path)
+            _say(f"Leaving out {path}, which by its name is no scene.")
     return paths
 
 
-def _holds_bands(folder: Path, suffixes: tuple[str, ...] = (".png",)) -> bool:
-    """Whether a folder holds band images, and not cubes beside their previews."""
-    if not folder.is_dir():
-        return False
-    bands = _entries(folder, suffixes)
-    return len(bands) > 1 and set(_entries(folder, CUBE_SUFFIXES)) <= set(bands)
+def _holds_bands(folder: Path) -> bool:
+    return folder.is_dir() and bool(band_files(folder))
 
 
-def _entries(folder: Path, suffixes: tuple[str, ...] | None = None) -> list[Path]:
+def _is_one_scene(folder: Path) -> bool:
+    """Whether a folder holds band images, and neither numbered TIFF cubes nor cubes beside previews."""
+    if not any(_is_cube(path) and path.suffix.lower() not in TIFF_SUFFIXES for path in _entries(folder)):
+        for path in band_files(folder).values():
+            return load(path, "scene", (2, 3)).values.ndim == 2
+    return False
+
+
+def _is_cube(path: Path) -> bool:
+    """By its name. People keep the mask and the wavelengths beside their scenes."""
+    return path.suffix.lower() in CUBE_SUFFIXES and not re.match(
+        r"(mask|wavelengths)(?![a-z])", path.stem.lower()
+    )
+
+
+def _entries(folder: Path) -> list[Path]:
     """What a folder shows, with numbers in their order: scene2 comes before scene10."""
-    paths = [
-        path
-        for path in folder.iterdir()
-        if not path.name.startswith((".", "__")) and (suffixes is None or path.suffix.lower() in suffixes)
-    ]
+    paths = [path for path in folder.iterdir() if not path.name.startswith((".", "__"))]
     return sorted(paths, key=lambda path: re.sub(r"\d+", lambda digits: digits[0].zfill(12), path.name))
-
-
-def _is_envi_part(file: Path, header: Path) -> bool:
-    return file.is_file() and header.stem in (file.name, file.stem) and file.suffix.lower() != ".png"
 
 
 def _name(path: Path) -> str:
     return path.resolve().name.removesuffix("_ms") if path.is_dir() else path.stem
 
 
-def _binned(cube: NDArray[np.float32], size: int) -> NDArray[np.float32]:
-    """Rows and columns that do not fill a bin are dropped."""
+def binned(cube: NDArray[np.float32], size: int) -> NDArray[np.float32]:
+    """A `(B, H, W)` cube averaged `size`×`size`. Rows and columns that do not fill a bin are dropped."""
     if size == 1:
         return cube
     bands, height, width = len(cube), cube.shape[1] // size, cube.shape[2] // size

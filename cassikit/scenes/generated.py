@@ -12,13 +12,13 @@ from numpy.typing import NDArray
 from cassikit.limits import check_cube_size
 from cassikit.scenes.spectra import GRID, Wavelengths, reflectances, resampling_matrix
 
-Image = NDArray[np.float32]
+Image = NDArray[np.floating]
 NOISE_SIDE = 256
 #: The range of an object's longer radius, in pixels.
 SMALLEST, LARGEST = 5.0, 110.0
 
 
-def generate_scene(height: int, width: int, wavelengths: Wavelengths, seed: int = 0) -> Image:
+def generate_scene(height: int, width: int, wavelengths: Wavelengths, seed: int = 0) -> NDArray[np.float32]:
     """A `(B, H, W)` cube from 0 to 1. A seed gives the same scene at whatever wavelengths it is sampled.
 
     Beyond 380–780 nm, where the reflectances were measured, the spectra are flat.
@@ -40,6 +40,12 @@ def generate_scene(height: int, width: int, wavelengths: Wavelengths, seed: int 
                 other = painter.materials() if rng.random() < 0.6 else kind.materials
                 painter.paint(kind._replace(materials=other), row + down, column + across)
     return np.clip(painter.cube, 0, 1, out=painter.cube)
+
+
+def _grid(cube: Image) -> tuple[Image, Image]:
+    return np.arange(cube.shape[1], dtype=np.float32)[:, None], np.arange(cube.shape[2], dtype=np.float32)[
+        None
+    ]
 
 
 class _Kind(NamedTuple):
@@ -100,7 +106,7 @@ class _Painter:
     def backdrop(self) -> None:
         """A dark cloth, or a lit wall."""
         rng = self.rng
-        rows, columns = np.indices(self.cube.shape[1:], np.float32, sparse=True)
+        rows, columns = _grid(self.cube)
         dark = rng.random() < 0.5
         blend, texture = self._surface("cloud" if dark else self._pattern(), *self._rotated(rows, columns))
         falloff = np.cos(rows / 150 + rng.uniform(0, 7)) * np.cos(columns / 150 + rng.uniform(0, 7))
@@ -125,7 +131,7 @@ class _Painter:
         patch = self.cube[:, window[0], window[1]]
         if min(patch.shape[1:]) < 2:
             return
-        rows, columns = np.indices(patch.shape[1:], np.float32, sparse=True)
+        rows, columns = _grid(patch)
         rows, columns = rows + (window[0].start - row), columns + (window[1].start - column)
         along, across = cos * columns + sin * rows, cos * rows - sin * columns
         across = across - bend * (along / kind.radius) ** 2

@@ -1,0 +1,117 @@
+"""The results of an experiment, as a leaderboard."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from statistics import fmean
+
+from pydantic import Field
+
+from cassikit.benchmark import outputs
+from cassikit.benchmark.experiment import Experiment
+from cassikit.benchmark.results import Results, Row, Score
+from cassikit.pictures.report import Plate, write_report
+from cassikit.pictures.tables import MISSING, Table, number
+
+
+class Run(Row):
+    """One variant with one seed. `curve` holds the step, the minutes and the PSNR of each validation."""
+
+    variant: str
+    training_seed: int
+    steps: int
+    minutes: float
+    curve: list[tuple[int, float, float]]
+
+    def minutes_to(self, psnr: float) -> float | None:
+        """When validation first reached that PSNR."""
+        return next((minutes for _, minutes, reached in self.curve if reached >= psnr), None)
+
+
+class Comparison(Results):
+    results: list[Run] = Field(default_factory=list)  # type: ignore[assignment]
+    experiment: Experiment
+
+    def variants(self) -> dict[str, list[Run]]:
+        """The runs of each variant, best variant first."""
+        groups: dict[str, list[Run]] = {}
+        for run in self.results:
+            groups.setdefault(run.variant, []).append(run)
+        return dict(sorted(groups.items(), key=lambda group: -fmean(run.psnr or 0 for run in group[1])))
+
+
+def tables(comparison: Comparison) -> list[Table]:
+    experiment, variants = comparison.experiment, comparison.variants()
+    baseline = variants.get(experiment.baseline or "")
+    header = [
+        "Method",
+        "Seeds",
+        outputs.SCORE_HEADER[0],
+        "±",
+        *outputs.SCORE_HEADER[1:],
+        *outputs.COST_HEADER,
+        "Steps",
+    ]
+    rows = []
+    for label, runs in variants.items():
+        mean, scores = _mean(label, runs), [run.psnr or 0 for run in runs]
+        psnr, *others = outputs.score_cells(mean)
+        spread = number((max(scores) - min(scores)) / 2 if len(runs) > 1 else None, 2)
+        steps = number(fmean(run.steps for run in runs) or None, 0)
+        rows.append([label, str(len(runs)), psnr, spread, *others, *outputs.cost_cells(mean), steps])
+        rows[-1] += _against(runs, baseline) if baseline else []
+    limits = [f"{value:g} {unit}" for unit in ("minutes", "steps") if (value := getattr(experiment, unit))]
+    notes = [
+        f"Each was trained from scratch for {' or '.join(limits)}, "
+        f"on {experiment.data or 'generated scenes'}. "
+        "This is quality at that budget, not converged quality. ± is half the range over seeds.",
+        f"Tested on {comparison.protocol.summary()}",
+    ]
+    if baseline:
+        header += ["Gain, dB", "Minutes to match"]
+        notes.append(
+            f"Both are against {experiment.baseline} with the same seed. The minutes are those until "
+            "validation first reached its best score; a dash means that some seed never did."
+        )
+    notes += [note for label, runs in variants.items() for note in outputs.spec_note(_mean(label, runs))]
+    notes += outputs.failure_notes(comparison)
+    return [Table("Leaderboard", header, rows, notes)]
+
+
+def write_leaderboard(comparison: Comparison, pictures: outputs.Pictures, out: Path, format: str) -> None:
+    from cassikit.pictures.figures import scene_figure, training_figure
+
+    variants = comparison.variants()
+
+    def plates() -> Iterator[Plate]:
+        curves = {
+            label: [([point[1] for point in run.curve], [point[2] for point in run.curve]) for run in runs]
+            for label, runs in variants.items()
+            if all(run.curve for run in runs)
+        }
+        if curves:
+            yield Plate("training", "Quality against training time", training_figure(curves))
+        yield from outputs.speed_plate([_mean(label, runs) for label, runs in variants.items()])
+        name, (view, shots) = next(iter(pictures.items()))
+        first_seeds = {label: shots[runs[0].label] for label, runs in variants.items()}
+        yield Plate("scene", name, scene_figure(view, first_seeds))
+
+    title = comparison.experiment.description or "CASSI training comparison"
+    write_report(out, title, tables(comparison), plates(), outputs.footer(comparison), format)
+
+
+def _mean(label: str, runs: list[Run]) -> Run:
+    means = {key: fmean(getattr(run, key) for run in runs) for key in Score.model_fields}
+    return runs[0].model_copy(update=means | {"label": label})
+
+
+def _against(runs: list[Run], baseline: list[Run]) -> list[str]:
+    pairs = [(run, base) for run in runs for base in baseline if base.training_seed == run.training_seed]
+    if not pairs:
+        return [MISSING, MISSING]
+    gain = fmean((run.psnr or 0) - (base.psnr or 0) for run, base in pairs)
+    times = [
+        run.minutes_to(max(point[2] for point in base.curve) if base.curve else base.psnr or 0)
+        for run, base in pairs
+    ]
+    reached = [time for time in times if time is not None]
+    return [f"{gain:+.2f}", number(fmean(reached) if len(reached) == len(times) else None, 2)]

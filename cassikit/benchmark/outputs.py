@@ -1,0 +1,132 @@
+"""A benchmark's results as tables and files."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+from cassikit.benchmark.results import Failure, Results, Row, Score
+from cassikit.errors import CassiError
+from cassikit.pictures.report import Plate, file_stems, write_report
+from cassikit.pictures.snapshots import Snapshot, Viewpoint
+from cassikit.pictures.tables import Table, number, write_csv, write_text
+from cassikit.runtime.distributed import rank
+
+Pictures = Mapping[str, tuple[Viewpoint, Mapping[str, Snapshot]]]
+SCORE_HEADER = ("PSNR, dB", "SSIM", "SAM, °", "Seconds")
+COST_HEADER = ("Peak MB", "Params, M", "GMAC")
+
+
+def score_cells(score: Score) -> list[str]:
+    return [number(score.psnr, 2), number(score.ssim, 4), number(score.sam, 2), number(score.seconds, 3)]
+
+
+def cost_cells(row: Row) -> list[str]:
+    return [
+        number(row.peak_memory_mb, 0),
+        number(row.parameters or None, 2, 1e6),
+        number(row.gmacs or None, 1),
+    ]
+
+
+def spec_note(row: Row) -> list[str]:
+    """What sets this row apart from its components' defaults, if anything does."""
+    facts = [f"{key} = {json.dumps(value)}" for key, value in row.departures.items()]
+    facts += ["bf16"] * (row.precision == "bf16") + ["compiled"] * row.compiled
+    facts += ["random weights, so cost alone"] * row.untrained + ["made elsewhere"] * (row.spec is None)
+    return [f"{row.label}: {', '.join(facts)}."] if facts else []
+
+
+def failure_notes(results: Results) -> list[str]:
+    return [f"{failure.method} failed, and has no row." for failure in results.failures]
+
+
+def tables(results: Results) -> list[Table]:
+    """The means, any published rows, and the scenes"""
+    rows = results.results
+    notes = [results.protocol.summary(), *(note for row in rows for note in spec_note(row))]
+    notes += failure_notes(results)
+    means = [[row.label, *score_cells(row), *cost_cells(row)] for row in rows]
+    found = [Table("Mean over the scenes", ["Method", *SCORE_HEADER, *COST_HEADER], means, notes)]
+    if results.published:
+        published = [
+            [
+                row.method,
+                number(row.psnr, 2),
+                number(row.ssim, 3),
+                number(row.parameters, 2),
+                row.definition,
+                row.source,
+            ]
+            for row in results.published
+        ]
+        header = ["Method", *SCORE_HEADER[:2], COST_HEADER[1], "Definition", "Source"]
+        found.append(
+            Table("Published for the same scenes, not measured here", header, published, text=(0, 4, 5))
+        )
+    scenes = [
+        [scores[0].name, row.label, *score_cells(score)]
+        for scores in zip(*(row.scenes for row in rows), strict=True)
+        for row, score in zip(rows, scores, strict=True)
+    ]
+    return [*found, Table("Each scene", ["Scene", "Method", *SCORE_HEADER], scenes, text=(0, 1))]
+
+
+def conclude(results: Results, shown: Sequence[Table] | None) -> None:
+    """End a command: print the tables, or else the JSON, and then fail if any method did."""
+    if rank() > 0:
+        return
+    if shown is None:
+        print(results.model_dump_json(indent=2))
+    for table in reversed(shown or []):  # The means go last, where the eye ends.
+        table.show()
+    if results.failures:
+        raise CassiError(failure_message(results.failures))
+
+
+def failure_message(failures: Sequence[Failure]) -> str:
+    """Each different error once."""
+    errors = dict.fromkeys(failure.error for failure in failures)
+    return "\n".join([f"No row for {', '.join(failure.method for failure in failures)}.", *errors])
+
+
+def write_records(results: Results, out: Path) -> None:
+    """Write `results.json`, and `results.csv`, where a method's mean is the line with no scene."""
+    write_text(out / "results.json", results.model_dump_json(indent=2))
+    protocol = results.protocol.model_dump(exclude={"scenes", "wavelengths"})
+    shared = protocol | {"machine": results.machine} | results.versions | {"format_version": results.version}
+    records = []
+    for row in results.results:
+        facts = row.model_dump(
+            exclude={*Score.model_fields, "method", "label", "scenes", "departures", "spec"}
+        )
+        facts = {key: value for key, value in facts.items() if not isinstance(value, list)}
+        facts["spec"] = row.spec and json.dumps(row.spec)
+        for score, scene in [*zip(row.scenes, results.protocol.scenes, strict=True), (row, None)]:
+            names = {"method": row.label, "scene": scene and scene.name}
+            hashes = {"scene_sha256": scene and scene.sha256, "mask_sha256": scene and scene.mask_sha256}
+            records.append(
+                names | score.model_dump(include=set(Score.model_fields)) | facts | hashes | shared
+            )
+    write_csv(out / "results.csv", records)
+
+
+def write_bench_report(results: Results, pictures: Pictures, out: Path, format: str) -> None:
+    from cassikit.pictures.figures import scene_figure
+
+    def plates() -> Iterator[Plate]:
+        yield from speed_plate(results.results)
+        for name, stem in file_stems(pictures).items():
+            yield Plate(f"scene-{stem}", name, scene_figure(*pictures[name]))
+
+    write_report(out, "CASSI benchmark", tables(results), plates(), footer(results), format)
+
+
+def speed_plate(rows: Sequence[Row]) -> list[Plate]:
+    from cassikit.pictures.figures import speed_figure
+
+    points = {row.label: (row.seconds, row.psnr) for row in rows if row.seconds and row.psnr is not None}
+    return [Plate("quality-time", "Quality against time", speed_figure(points))] if points else []
+
+
+def footer(results: Results) -> str:
+    return f"Measured on {results.machine}. {', '.join(map(' '.join, results.versions.items()))}."

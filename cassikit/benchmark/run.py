@@ -1,0 +1,146 @@
+"""`bench`: any methods, on the same frames, scored alike."""
+
+import logging
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from cassikit.assembly import Factory
+from cassikit.atomic import atomic
+from cassikit.benchmark import outputs
+from cassikit.benchmark.entrants import AnyMethod, Entrant, OneOrMore, gather, listed
+from cassikit.benchmark.published import difference, published_rows
+from cassikit.benchmark.results import Failure, Results
+from cassikit.benchmark.scoring import Scorer
+from cassikit.benchmark.workload import Workload
+from cassikit.camera.flags import Wavelengths
+from cassikit.camera.model import Camera
+from cassikit.errors import CassiError
+from cassikit.files.api import protect_inputs, write
+from cassikit.files.sources import Source
+from cassikit.metrics import check_definition
+from cassikit.operators.noise import Noise
+from cassikit.pictures.report import check_figure_format, file_stems
+from cassikit.runtime.device import describe_device, pick_device
+from cassikit.runtime.distributed import rank
+from cassikit.runtime.runner import Runner
+from cassikit.selection import Name, choose
+
+logger = logging.getLogger(__name__)
+
+TRUTH = "truth"
+#: A report shows pictures of this many scenes at most.
+PICTURED_SCENES = 12
+
+
+def bench(
+    method: OneOrMore[AnyMethod] = None,
+    *,
+    framework: OneOrMore[str | Factory] = None,
+    denoiser: OneOrMore[str | Factory] = None,
+    stages: int | None = None,
+    options: Mapping[str, Any] | None = None,
+    weights: OneOrMore[Name] = None,
+    cubes: OneOrMore[Name] = None,
+    untrained: bool = False,
+    data: Name | None = None,
+    scenes: int | None = None,
+    binning: int | None = None,
+    crop: bool = False,
+    mask: Source | None = None,
+    camera: Name | Camera | None = None,
+    bands: int | None = None,
+    step: float | None = None,
+    direction: str | None = None,
+    wavelengths: Wavelengths | None = None,
+    noise: str | Noise | None = None,
+    metric: str = "float",
+    published: bool | None = None,
+    device: str = "auto",
+    precision: str = "auto",
+    compile: str = "auto",
+    seed: int = 0,
+    out: Name | None = None,
+    save_cubes: bool = False,
+    figures: str = "png",
+) -> Results:
+    """Score methods on scenes. The arguments are the flags of `cassikit bench`.
+
+    `options` is `--set`, and `binning` is `--bin`.
+
+    A method may also be what `ck.build` or `ck.load` returned. One that fails goes into the results'
+    `failures`, and the others carry on; if none is left, its error is raised.
+
+    >>> bench(["gap-tv"], scenes=1, binning=4).results[0].psnr > 15
+    True
+    """
+    check_definition(metric)
+    check_figure_format(figures)
+    if save_cubes and out is None:
+        raise CassiError("--save-cubes needs a folder to save them in. Give --out DIR.")
+    machine = describe_device(pick_device(device))
+    flags = {"bands": bands, "step": step, "direction": direction, "wavelengths": wavelengths}
+    workload = Workload.make(data, scenes, binning, crop, mask, camera, flags, noise, seed)
+    methods, others = listed(method), (listed(framework), listed(denoiser), listed(weights), listed(cubes))
+    if not methods and not any(others):
+        methods = [choose(workload.camera.operator())[0].name]
+        logger.info("No method was named, so this is %s, the best that fits the camera.", methods[0])
+    entrants = gather(methods, *others, stages, options or {})
+    results = Results(protocol=workload.prepare(metric), machine=machine)
+    if published is not False:
+        differs = difference(workload, results.protocol)
+        if published and differs:
+            raise CassiError(
+                f"--published: {differs}, so those rows do not compare. Give --data kaist alone."
+            )
+        results.published = [] if differs else published_rows()
+
+    make_runner = partial(Runner, device=device, precision=precision, compile=compile)
+    scorer = Scorer(workload, metric, untrained, make_runner, 0 if out is None else PICTURED_SCENES)
+    out = None if out is None else Path(out)
+    if out:
+        with atomic(out / "results.json"):  # A folder that cannot be written is found before the work.
+            pass
+    folders = _cube_folders(out, entrants, workload) if out and save_cubes else {}
+    _fill(results, entrants, scorer, out if rank() == 0 else None, folders)
+    if out and rank() == 0:
+        outputs.write_bench_report(results, scorer.pictures, out, figures)
+    return results
+
+
+def _fill(
+    results: Results, entrants: list[Entrant], scorer: Scorer, out: Path | None, folders: Mapping[str, Path]
+) -> None:
+    """Add each entrant's row, saving the results as each one ends."""
+    for place, entrant in enumerate(entrants, 1):
+        try:
+            row = scorer.score(entrant, folders.get(entrant.label))
+        except CassiError as error:
+            if len(entrants) == 1:
+                raise
+            results.failures.append(Failure(method=entrant.label, error=str(error)))
+            news = "failed"
+        else:
+            results.results.append(row)
+            news = "done" if row.psnr is None else f"{row.psnr:.2f} dB"
+        if len(entrants) > 1 and rank() == 0:
+            logger.info("[%d/%d] %s: %s", place, len(entrants), entrant.label, news)
+        results.pending = [later.label for later in entrants[place:]]
+        if out and results.results:
+            outputs.write_records(results, out)
+    if not results.results:
+        raise CassiError(outputs.failure_message(results.failures))
+
+
+def _cube_folders(out: Path, entrants: list[Entrant], workload: Workload) -> dict[str, Path]:
+    """Where each row's cubes go. The true cubes are saved now."""
+    running = [entrant.label for entrant in entrants if not isinstance(entrant.source, Path)]
+    folders = {label: out / "cubes" / stem for label, stem in file_stems(running, taken=[TRUTH]).items()}
+    files = [f"{stem}.npy" for stem in file_stems(workload.names).values()]
+    inputs = [entrant.source for entrant in entrants] + [scene.path for scene in workload.scenes]
+    truth = out / "cubes" / TRUTH
+    protect_inputs([folder / file for folder in (truth, *folders.values()) for file in files], inputs)
+    for index in workload.share:
+        write(truth / files[index], workload.case(index).truth.permute(1, 2, 0))
+    return folders

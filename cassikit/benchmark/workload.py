@@ -1,0 +1,173 @@
+"""The scenes of a benchmark, and the frames that a camera takes of them."""
+
+import hashlib
+import logging
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from cassikit.benchmark.results import Protocol, SceneRecord
+from cassikit.camera.flags import make_camera
+from cassikit.camera.model import SINGLE_DISPERSER, Camera
+from cassikit.datasets.catalogue import MASK, locate
+from cassikit.errors import CassiError
+from cassikit.files.api import Floats
+from cassikit.files.sources import PathLike, Source, path_of
+from cassikit.files.stored import times
+from cassikit.method import mask_digest
+from cassikit.operators.base import Operator
+from cassikit.operators.masks import generate_mask
+from cassikit.operators.noise import Noise
+from cassikit.progress import progress_bar
+from cassikit.runtime.distributed import collect, rank, share
+from cassikit.scenes.folder import Scene, binned, find_scenes
+from cassikit.scenes.generated import generate_scene
+
+logger = logging.getLogger(__name__)
+
+GENERATED_SHAPE = (256, 256)
+GENERATED_COUNT = 4
+#: Training draws its generated scenes from seeds below this one.
+FIRST_SEED = 2**64
+#: Scenes past this many bytes are read again for each method.
+KEPT_BYTES = 2**30
+
+
+class Case(NamedTuple):
+    """A `(B, H, W)` scene, with its `(1, H, W')` frame."""
+
+    name: str
+    truth: Tensor
+    y: Tensor
+    operator: Operator
+
+
+@dataclass
+class Workload:
+    """`mask` names the camera's mask. If it is `None`, each size of scene gets a generated one."""
+
+    camera: Camera
+    mask: str | None
+    data: Path | None
+    count: int | None
+    binning: int
+    crop: bool
+    seed: int
+
+    @classmethod
+    def make(
+        cls,
+        data: PathLike | None,
+        count: int | None,
+        binning: int | None,
+        crop: bool,
+        mask: Source | None,
+        camera: PathLike | Camera | None,
+        geometry: Mapping[str, Any],
+        noise: str | Noise | None,
+        seed: int,
+    ) -> Self:
+        """From flags. `geometry` holds those of `make_camera`. A named data set brings its own mask."""
+        folder, dataset = (None, None) if data is None else locate(data)
+        if dataset and mask is None and camera is None:
+            mask, binning = dataset.folder / MASK, dataset.binning if binning is None else binning
+        given = camera if mask is None else mask
+        shape = GENERATED_SHAPE if given is None else None
+        made = make_camera(mask, camera, **geometry, scene_shape=shape, seed=seed)
+        if noise is not None:
+            made = replace(made, noise=Noise.parse(noise) if isinstance(noise, str) else noise)
+        name = None if given is None else str(given) if path_of(given) else "(in memory)"
+        return cls(made, name, folder, count, 1 if binning is None else binning, crop, seed)
+
+    def __post_init__(self) -> None:
+        for flag, value in (("--scenes", self.count), ("--bin", self.binning)):
+            if value is not None and value < 1:
+                raise CassiError(f"{flag} {value} is not allowed. Give 1 or more.")
+        self.scenes: list[Scene] = find_scenes(self.data)[: self.count] if self.data else []
+        generated = [f"generated-{index + 1}" for index in range(self.count or GENERATED_COUNT)]
+        self.names = [scene.name for scene in self.scenes] or generated
+        #: The indices of the scenes that this process runs.
+        self.share = share(range(len(self.names)))
+        self._kept: dict[int, Case] = {}
+
+    def prepare(self, definition: str) -> Protocol:
+        """Read every scene, so that a bad one is found before any method runs."""
+        if self.data is None and rank() == 0:
+            logger.info("These scenes are generated. Give --data DIR for real ones.")
+        records = []
+        with progress_bar() as bar:
+            for index in bar.track(self.share, description="Reading scenes"):
+                name, truth, _, operator = self.case(index)
+                digest = (
+                    self.scenes[index].sha256
+                    if self.scenes
+                    else hashlib.sha256(truth.numpy().data).hexdigest()
+                )
+                shape = (*operator.scene_shape, operator.bands)
+                records.append(
+                    SceneRecord(name=name, sha256=digest, shape=shape, mask_sha256=mask_digest(operator))
+                )
+        camera, even = self.camera, self.camera.kind == SINGLE_DISPERSER and not self.camera.shifts
+        return Protocol(
+            data=str(self.data) if self.data else None,
+            bin=self.binning,
+            mask=self.mask,
+            operator=camera.kind,
+            step=camera.step if even else None,
+            direction=camera.direction,
+            wavelengths=list(camera.wavelengths),
+            noise=str(camera.noise) if camera.noise else None,
+            definition=definition,
+            seed=self.seed,
+            scenes=collect(records),
+        )
+
+    def case(self, index: int) -> Case:
+        """A scene's frame is the same for every method, and however the scenes are shared out."""
+        if index in self._kept:
+            return self._kept[index]
+        cube, camera = self._fitted(self._cube(index), self.names[index])
+        truth, operator = torch.from_numpy(np.ascontiguousarray(cube)), camera.operator()
+        y = operator(truth[None])
+        if camera.noise:
+            stream = np.random.SeedSequence([self.seed, index]).generate_state(1)
+            y = camera.noise(y, torch.Generator().manual_seed(int(stream[0])))
+        case = Case(self.names[index], truth, y, operator)
+        if sum(kept.truth.nbytes for kept in (case, *self._kept.values())) <= KEPT_BYTES or not self._kept:
+            self._kept[index] = case
+        return case
+
+    def _cube(self, index: int) -> Floats:
+        if self.scenes:
+            return self.scenes[index].load(self.camera.wavelengths, self.binning)
+        height, width = (
+            (side * self.binning for side in self.camera.mask.shape[-2:]) if self.mask else GENERATED_SHAPE
+        )
+        seed = FIRST_SEED * (1 + self.seed) + index
+        return binned(generate_scene(height, width, self.camera.wavelengths, seed), self.binning)
+
+    def _fitted(self, cube: Floats, name: str) -> tuple[Floats, Camera]:
+        size, mask_size = cube.shape[1:], self.camera.mask.shape[-2:]
+        if size == mask_size:
+            return cube, self.camera
+        if self.mask is None:
+            return cube, replace(self.camera, mask=generate_mask(size[0], size[1], self.seed))
+        if not self.crop:
+            factor = size[0] * self.binning // mask_size[0]
+            fits = factor > 0 and tuple(side * self.binning // factor for side in size) == mask_size
+            raise CassiError(
+                f"The scene {name} is {times(size)}, but the mask {self.mask} is {times(mask_size)}. Give "
+                f"{f'--bin {factor}, or ' * fits}--crop to cut both to the middle that they share."
+            )
+        common = np.minimum(size, mask_size).tolist()
+        return _middle(cube, *common), replace(self.camera, mask=_middle(self.camera.mask, *common))
+
+
+def _middle(images: Floats, height: int, width: int) -> Floats:
+    top, left = (images.shape[-2] - height) // 2, (images.shape[-1] - width) // 2
+    return images[..., top : top + height, left : left + width]
