@@ -1,9 +1,15 @@
 from . import kernels as kernels
 from . import layers as layers
 from .assembly import make_part as make_part
+from .benchmark.compare import compare as compare
 from .benchmark.run import bench as bench
+from .calibration.holdout import adapt as adapt
+from .calibration.holdout import held_out_score as held_out_score
 from .calibration.refine import calibrate as calibrate
+from .camera.alignment import Alignment as Alignment
+from .camera.laser import camera_from_laser as camera_from_laser
 from .camera.model import Camera as Camera
+from .camera.sensor import Sensor as Sensor
 from .errors import CassiError as CassiError
 from .files.api import read as read
 from .files.api import write as write
@@ -24,8 +30,10 @@ from .operators.noise import Noise as Noise
 from .operators.single import SingleDisperser as SingleDisperser
 from .operators.solvers import conjugate_gradient as conjugate_gradient
 from .pictures.viewer import view as view
+from .pipeline import Pipeline as Pipeline
 from .reconstruction import reconstruct as reconstruct
 from .registry import get_registry as get_registry
+from .renaming import Renamer as Renamer
 from .runtime.allocator import keep_freed_memory as keep_freed_memory
 from .runtime.runner import Runner as Runner
 from .selection import Selection as Selection

@@ -62,14 +62,16 @@ class Alignment(BaseModel):
 
 
 def blurred(masks: Tensor, sigmas: tuple[float, float]) -> Tensor:
-    """Blur by the discrete Gaussian, whose variance is σ² even for a small fraction of a pixel."""
+    """Blur by passes of three taps whose variances add up to σ², which holds even for a tiny σ.
+
+    One full pass, σ² = ½, is what a continuous spectrum adds to bands that lie two pixels apart.
+    """
     for axis, sigma in zip((-2, -1), sigmas, strict=True):
-        if sigma:
-            reach, length = math.ceil(3 * sigma) + 1, masks.shape[axis]
-            spectrum = torch.exp(sigma**2 * (torch.cos(torch.linspace(0, math.pi, 33)) - 1))
-            taps = torch.fft.irfft(spectrum).roll(reach)[: 2 * reach + 1]
-            padded = masks.index_select(axis, torch.arange(-reach, length + reach).clamp(0, length - 1))
-            masks = torch.zeros_like(masks)
-            for offset, tap in enumerate((taps / taps.sum()).tolist()):
-                masks.add_(padded.narrow(axis, offset, length), alpha=tap)
+        passes, rest = divmod(sigma**2, 0.5)
+        for variance in filter(None, [0.5] * int(passes) + [rest]):
+            length = masks.shape[axis]
+            padded = torch.cat([masks.narrow(axis, 0, 1), masks, masks.narrow(axis, -1, 1)], axis)
+            masks = masks.lerp(
+                (padded.narrow(axis, 0, length) + padded.narrow(axis, 2, length)) / 2, variance
+            )
     return masks

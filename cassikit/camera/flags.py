@@ -81,6 +81,23 @@ def make_camera(
     return replace(made, files=(*files_of(mask), *files_of(wavelengths)))
 
 
+def camera_for(
+    frames: Sequence[Source],
+    mask: Source | None,
+    camera: PathLike | Camera | None,
+    bands: int | None,
+    step: float | None,
+    direction: str | None,
+    wavelengths: Wavelengths | None,
+) -> Camera:
+    """`make_camera` for these frames. Those that `cassikit data get` fetched have their own mask."""
+    if mask is None and camera is None and (path := path_of(frames[0])):
+        from cassikit.datasets.catalogue import default_mask
+
+        mask = default_mask(path)
+    return make_camera(mask, camera, bands, step, direction, wavelengths)
+
+
 def _listed(wavelengths: Wavelengths | None) -> tuple[float, ...] | None:
     """The wavelengths, if they are given one by one."""
     if wavelengths is None or (isinstance(wavelengths, str) and RANGE.fullmatch(wavelengths)):

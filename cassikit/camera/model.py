@@ -2,7 +2,8 @@
 
 import inspect
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -69,6 +70,11 @@ class Camera:
     def band_shifts(self) -> tuple[float, ...]:
         """How far each band moves along the dispersion, in pixels."""
         return self.shifts or tuple(self.step * band for band in range(self.bands))
+
+    @cached_property
+    def frame_shape(self) -> tuple[int, int]:
+        """The size of a frame that holds all the light."""
+        return replace(self, alignment=Alignment(), response=None).operator().frame_shape
 
     def operator(
         self, frame_shape: tuple[int, int] | None = None, valid: ArrayLike | None = None

@@ -50,18 +50,31 @@ class Sensor:
         valid &= raw < (clipping_level(raw) if self.saturation is None else self.saturation)
         frame = raw if self.dark is None else raw - self.dark
         if self.flat is not None:
-            gain = relative_gain(self.flat if self.dark is None else self.flat - self.dark)
+            gain = self.gain(self.flat)
             valid &= gain > DEAD_GAIN
             frame = frame / np.maximum(gain, DEAD_GAIN)
         return frame * valid, valid
 
+    def expose(self, frame: Floats) -> Floats:
+        """The raw frame that `correct` and `origin` would turn into this one."""
+        top, left = self.origin or (0, 0)
+        raw = np.pad(frame, ((top, 0), (left, 0)))
+        for image in self.images.values():
+            spare = np.maximum(np.subtract(image.shape, raw.shape), 0)
+            raw = np.pad(raw, ((0, spare[0]), (0, spare[1])))[: image.shape[0], : image.shape[1]]
+        raw = raw if self.flat is None else raw * self.gain(self.flat)
+        raw = raw if self.dark is None else raw + self.dark
+        return raw if self.saturation is None else np.minimum(raw, np.float32(self.saturation))
 
-def relative_gain(flat: Floats) -> Floats:
-    """A flat field over the median of its lit part."""
-    lit = flat[flat > DEAD_GAIN * max(np.quantile(flat, 0.99), 0)]
-    if not lit.size:
-        raise CassiError("The flat image is no brighter than the dark one. Check that they are not swapped.")
-    return flat / np.median(lit)
+    def gain(self, flat: Floats) -> Floats:
+        """The flat field less the dark frame, over the median of its lit part."""
+        flat = flat if self.dark is None else flat - self.dark
+        lit = flat[flat > DEAD_GAIN * max(float(np.quantile(flat, 0.99)), 0)]
+        if not lit.size:
+            raise CassiError(
+                "The flat image is no brighter than the dark one. Check that they are not swapped."
+            )
+        return flat / np.median(lit)
 
 
 def clipping_level(raw: Floats) -> float:

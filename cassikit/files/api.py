@@ -16,6 +16,7 @@ from cassikit.files.writers import WRITERS
 from cassikit.limits import check_cube_size
 
 Floats = NDArray[np.float32]
+_USUAL_BANDS = 48
 
 
 class Cube(NamedTuple):
@@ -47,7 +48,7 @@ def read_cube(source: Source, size: tuple[int, int] | None = None, *, counts: bo
     """
     stored = load(source, "cube", (3,))
     values = bands_last(stored, label(source, "cube"), size=size)
-    check_cube_size(*values.shape[:2], values.shape[2], label(source, "cube"))
+    check_cube_size(values.shape[0], values.shape[1], values.shape[2], label(source, "cube"))
     if not counts and (white := full_range(values)) != 1:
         values = np.divide(values, white, dtype=np.float32)
     return Cube(values.astype(np.float32, copy=False), stored.wavelengths)
@@ -66,7 +67,9 @@ def bands_last(
     if len(fitting) == 1:
         return fitting[0]
     rows, columns, count = layouts[FIRST + LAST - stored.band_axis].shape
-    if 2 * count < min(rows, columns) or count < rows == columns:
+    # A stack of pages has no firm custom. An array has, unless it looks very much the other way round.
+    lopsided = 2 * count < min(rows, columns) and usual.shape[2] > _USUAL_BANDS
+    if count < min(rows, columns) and (stored.band_axis == FIRST or rows == columns or lopsided):
         raise CassiError(
             f"{name} is {times(stored.values.shape)}, so its band axis is ambiguous: it may have {count} "
             f"bands or {usual.shape[2]}. Add :bands-first or :bands-last to the file's name."

@@ -110,7 +110,7 @@ def _pick(
     lists = [
         key
         for key in shapes
-        if rank(name) == 3 and rank(key) == 1 and max(shapes[key]) in shapes[name]
+        if len(shapes[name]) >= 3 and rank(key) == 1 and max(shapes[key]) in shapes[name]
         if _WAVELENGTH_NAME.search(key)
     ]
     return Stored(load(name), in_nanometres(load(lists[0]).ravel()) if len(lists) == 1 else None)

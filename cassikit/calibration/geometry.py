@@ -1,0 +1,187 @@
+"""Estimating a camera's alignment, step and noise from its captures."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from cassikit.calibration.patches import Geometry, Patches, hats
+from cassikit.calibration.search import (
+    ACROSS,
+    ALONG,
+    BLUR_ACROSS,
+    BLUR_ALONG,
+    STRETCH,
+    TILT,
+    TURN,
+    UNKNOWNS,
+    Search,
+)
+from cassikit.camera.alignment import Alignment
+from cassikit.camera.capture import Capture
+from cassikit.camera.model import Camera
+from cassikit.operators.base import as_float_tensor
+from cassikit.operators.noise import QUANTUM_EFFICIENCY, Noise
+from cassikit.operators.single import SingleDisperser
+
+#: With fewer usable patches than this, nothing can be told.
+FEWEST_PATCHES = 16
+_POOL = 800
+_RIGID = (ACROSS, ALONG, TURN, STRETCH)
+# The unknowns in the order in which they are given up, if that raises the log variance by less than
+# `_NEGLIGIBLE`. So small a gain may come from the scene's texture, and would not show in the cube.
+_DOUBTED = (
+    (BLUR_ALONG,),
+    (BLUR_ACROSS,),
+    (TILT,),
+    (TURN,),
+    (ALONG, STRETCH),
+    (STRETCH,),
+    (ALONG,),
+    (ACROSS,),
+)
+_NEGLIGIBLE = 0.015
+# A larger change needs more to show for it.
+_PER_PIXEL = 0.04
+
+
+class Evidence(NamedTuple):
+    """How much of the patches' residual a change removes, as a mean log ratio, and its standard error."""
+
+    gain: float
+    error: float
+
+    def exceeds(self, least: float) -> bool:
+        return self.gain > max(least, 4 * self.error)
+
+
+def start_search(captures: Sequence[Capture], camera: Camera) -> Search:
+    turn = SingleDisperser([[1.0]], 1, direction=camera.direction).turn
+    frames = [
+        (turn(frame), turn(torch.ones_like(frame) if valid is None else valid))
+        for frame, valid, _ in captures
+    ]
+    masks = turn(as_float_tensor(camera.mask.reshape(-1, *camera.mask.shape[-2:])))
+    shifts = torch.tensor(camera.band_shifts)
+    lag = max(1, round(float(shifts.max() - shifts.min()) / max(camera.bands - 1, 1)))
+    patches = Patches.cut(frames, masks, torch.tensor(camera.response or [1.0] * camera.bands), lag)
+    return Search(patches, Geometry(_turned(camera.alignment, camera.direction, back=False), shifts))
+
+
+def glance(search: Search) -> Tensor:
+    """A rough change, from a few dozen patches."""
+    # Far from the centre, a slight rotation is past the coarse search's reach. So the view widens by steps.
+    radius = 500
+    change = search.within(radius).on(32).whitened(torch.zeros(len(UNKNOWNS))).coarse()
+    while True:
+        few = search.within(radius).on(64).whitened(change)
+        change = few.refine(change, _RIGID, rounds=4).change
+        if radius >= search.radius:
+            return few.refine(change, (BLUR_ACROSS, BLUR_ALONG), rounds=2).change
+        radius *= 2
+
+
+def settle(search: Search, change: Tensor) -> Tensor:
+    """From a rough change to the best one. An unknown that the patches cannot tell from 0 is left at 0."""
+    pool = search.on(_POOL).whitened(change)
+    few = pool.on(96)
+    # A real, continuous spectrum blurs the mask along the rows. Found late, that would pass for a shift.
+    smeared = torch.zeros_like(change)
+    smeared[[ACROSS, BLUR_ALONG]] = torch.tensor([change[ACROSS], 0.4])
+    tried = [
+        few.refine(start, (*_RIGID, BLUR_ALONG), rounds=5)
+        for start in (change, smeared, *few.scan_ends(change))
+    ]
+    change = min(tried, key=lambda estimate: float(pool.costs(estimate.change).mean())).change
+    search = _with_best_outside(pool.whitened(change), change)
+    clear = search.on_clearest(change, min(max(2 * len(pool.patches) // 5, 48), 300))
+    free, best = UNKNOWNS, clear.refine(change, UNKNOWNS, rounds=10)
+    for doubted in _DOUBTED:
+        fewer = tuple(unknown for unknown in free if unknown not in doubted)
+        without = clear.refine(best.change.index_fill(0, torch.tensor(doubted), 0), fewer, rounds=2)
+        if without.cost < best.cost + _NEGLIGIBLE + _PER_PIXEL * best.change[list(doubted)].abs().sum():
+            free, best = fewer, without
+    return best.change
+
+
+def weigh(search: Search, change: Tensor) -> Evidence:
+    """The evidence for a change. Each patch may take any spectrum, so that spiky ones raise no alarm."""
+    few = search.on(160).whitened(change)
+    return _compare(few, torch.zeros_like(change), few, change)
+
+
+def weigh_pattern(search: Search, change: Tensor) -> Evidence:
+    """The evidence that the frames show this mask at all, against the same mask far out of place."""
+    few = search.on(160).whitened(change)
+    masks = few.patches.masks
+    decoy = masks.roll((masks.shape[1] // 3, masks.shape[2] // 3), (1, 2))
+    return _compare(replace(few, patches=replace(few.patches, masks=decoy)), change, few, change)
+
+
+def changed(camera: Camera, search: Search, change: Tensor) -> Camera:
+    """The camera after a change."""
+    if not change.any():
+        return camera
+    alignment, shifts = _with_best_outside(search.on(_POOL), change).geometry(change)
+    ratio = float(shifts.max() / search.start.shifts.max()) if shifts.any() else 1.0
+    return replace(
+        camera,
+        alignment=_turned(alignment, camera.direction, back=True),
+        step=round(camera.step * ratio, 5),
+        shifts=camera.shifts and tuple(round(shift * ratio, 4) for shift in camera.shifts),
+    )
+
+
+def estimate_noise(search: Search, change: Tensor, peak: float) -> Noise:
+    """The noise, from the plainest patches. Fine texture counts as noise, so it errs high."""
+    patches = search.patches.select(torch.arange(min(len(search.patches), _POOL)))
+    # The two differences sum the noise of four pixels.
+    variances = patches.fit(patches.images(search.geometry(change))).variances / 4
+    light = patches.values.mean((1, 2)).clamp_min(1e-6)
+    quantiles = torch.tensor([0.05, 0.25, 0.5])
+    constant, per_light = variances.quantile(quantiles), (variances / light).quantile(quantiles)
+    # Whichever law holds, plain patches crowd together under it. Their lower quartile is 0.85 of the mean.
+    if per_light[2] * constant[0] < constant[2] * per_light[0]:
+        bits = math.log2((1 - QUANTUM_EFFICIENCY) * 0.85 / float(per_light[1]))
+        return Noise("shot", round(min(max(bits, 1), 22), 1))
+    return Noise("gaussian", float(f"{math.sqrt(constant[1] / 0.85) * peak:.3g}"))
+
+
+def _compare(before: Search, old: Tensor, after: Search, new: Tensor) -> Evidence:
+    def costs(search: Search, change: Tensor) -> Tensor:
+        bands = len(search.start.shifts)
+        spectra = hats(torch.linspace(0, min(bands, 48) - 1, bands), min(bands, 48))
+        return replace(search, patches=replace(search.patches, spectra=spectra)).costs(change, slopes=False)
+
+    gains = costs(before, old) - costs(after, new)
+    return Evidence(float(gains.mean()), float(gains.std()) / math.sqrt(len(gains)))
+
+
+def _with_best_outside(search: Search, change: Tensor) -> Search:
+    """The search with the better guess at what lies beyond the recorded mask."""
+    alignment, shifts = search.start
+    options = [
+        replace(search, start=Geometry(alignment.model_copy(update={"outside": outside}), shifts))
+        for outside in ("dark", "edge")
+    ]
+    return min(options, key=lambda option: float(option.costs(change).mean()))
+
+
+def _turned(alignment: Alignment, direction: str, back: bool) -> Alignment:
+    """An alignment as the upright camera sees it or, with `back`, the reverse."""
+    (first, second), blur = alignment.shift, alignment.blur
+    flip = -1 if direction in ("left", "up") else 1
+    if direction in ("down", "up"):
+        shift, blur, sense = (flip * second, first) if back else (second, flip * first), blur[::-1], -flip
+    else:
+        shift, sense = (first, flip * second), flip
+    return Alignment(
+        shift=(round(shift[0], 3) + 0.0, round(shift[1], 3) + 0.0),
+        rotation=round(sense * alignment.rotation, 4) + 0.0,
+        blur=(round(blur[0], 3), round(blur[1], 3)),
+        tilt=round(sense * alignment.tilt, 3) + 0.0,
+        outside=alignment.outside,
+    )

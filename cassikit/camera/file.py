@@ -1,0 +1,134 @@
+"""`camera.toml`."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import numpy as np
+import tomli_w
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, NonNegativeInt
+
+from cassikit.atomic import atomic
+from cassikit.camera.alignment import Alignment
+from cassikit.camera.flags import RANGE, make_camera
+from cassikit.camera.model import SINGLE_DISPERSER, Camera
+from cassikit.camera.sensor import Sensor
+from cassikit.errors import CassiError
+from cassikit.files.api import check_finite, protect_inputs, read_image
+from cassikit.files.sources import files_of
+from cassikit.operators.noise import Noise
+from cassikit.spec import read_toml, validate
+
+
+class CameraFile(BaseModel):
+    """The fields of the file. Paths are relative to it."""
+
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+    version: Literal[1] = 1
+    operator: str = SINGLE_DISPERSER
+    mask: str | Annotated[list[str], Field(min_length=1)]
+    bands: int | None = None
+    wavelengths: str | list[float] | None = None
+    direction: str | None = None
+    step: float | None = None
+    shifts: list[NonNegativeFloat] | None = None
+    response: list[NonNegativeFloat] | None = None
+    noise: str | None = None
+    dark: str | None = None
+    flat: str | None = None
+    dead: str | None = None
+    saturation: float | None = None
+    origin: tuple[NonNegativeInt, NonNegativeInt] | None = None
+    alignment: Alignment = Alignment()
+
+
+def read_camera(path: Path) -> Camera:
+    fields = validate(CameraFile, read_toml(path, "camera"), str(path))
+    try:
+        return _camera(fields, path)
+    except CassiError as error:
+        raise CassiError(f"{path}: {str(error).replace(' --', ' ').removeprefix('--')}") from error
+
+
+def write_camera(camera: Camera, path: Path) -> None:
+    check_camera_path(path, camera)
+    arrays = path.with_suffix(".images.npz")
+    shots = camera.mask if camera.mask.ndim == 4 else camera.mask[None]
+    masks = {
+        f"mask{shot + 1}" if len(shots) > 1 else "mask": np.moveaxis(mask, 0, 2) if mask.ndim == 3 else mask
+        for shot, mask in enumerate(shots)
+    }
+    names = [f"{arrays.name}:{name}" + ":bands-last" * (mask.ndim == 3) for name, mask in masks.items()]
+    fields: dict[str, Any] = {
+        "version": 1,
+        "operator": camera.kind,
+        "mask": names if camera.mask.ndim == 4 else names[0],
+        "direction": camera.direction,
+        "step": None if camera.shifts else camera.step,
+        "noise": camera.noise and str(camera.noise),
+        **{role: f"{arrays.name}:{role}" for role in camera.sensor.images},
+        "saturation": camera.sensor.saturation,
+        "origin": camera.sensor.origin,
+        "wavelengths": camera.wavelengths,
+        "shifts": camera.shifts,
+        "response": camera.response,
+        "alignment": camera.alignment.model_dump(exclude_defaults=True) or None,
+    }
+    images: dict[str, Any] = masks | camera.sensor.images
+    with atomic(path) as scratch:
+        np.savez(scratch.with_name(arrays.name), **images)
+        text = tomli_w.dumps({key: value for key, value in fields.items() if value is not None})
+        scratch.write_text(text, encoding="utf-8")
+
+
+def check_camera_path(path: Path, camera: Camera | None = None, *inputs: object) -> None:
+    """Refuse a name for a camera file that is not TOML's, or that would replace what was read."""
+    if path.suffix.lower() != ".toml":
+        raise CassiError(f"Cannot write the camera to {path}: its name must end in .toml.")
+    protect_inputs([path, path.with_suffix(".images.npz")], [*(camera.files if camera else ()), *inputs])
+
+
+def _camera(fields: CameraFile, path: Path) -> Camera:
+    wavelengths = fields.wavelengths
+    if isinstance(wavelengths, str) and not RANGE.fullmatch(wavelengths):
+        wavelengths = str(path.parent / wavelengths)
+    if fields.shifts and fields.step is not None:
+        raise CassiError("it has both `step` and `shifts`. Keep one.")
+    bands = fields.bands if fields.bands is not None else len(fields.shifts or fields.response or ()) or None
+    shots = [
+        make_camera(path.parent / mask, None, bands, fields.step, fields.direction, wavelengths)
+        for mask in ([fields.mask] if isinstance(fields.mask, str) else fields.mask)
+    ]
+    first = shots[0]
+    for key, listed in (("shifts", fields.shifts), ("response", fields.response)):
+        if listed is not None and (len(listed) != first.bands or not any(listed)):
+            raise CassiError(f"`{key}` needs one value for each of the {first.bands} bands, not all 0.")
+    if len(shots) > 1 and fields.operator == SINGLE_DISPERSER:
+        raise CassiError('it lists several masks. For one mask per shot, add operator = "multi-shot".')
+    if any(shot.mask.shape != first.mask.shape for shot in shots):
+        raise CassiError("its masks differ in size. Crop them alike.")
+    sources = {
+        role: path.parent / name for role in ("dark", "flat", "dead") if (name := getattr(fields, role))
+    }
+    images = {role: read_image(source, f"{role} image") for role, source in sources.items()}
+    for role, image in images.items():
+        check_finite(image, f"The {role} image {sources[role]}")
+    return Camera(
+        np.stack([shot.mask.reshape(-1, *shot.mask.shape[-2:]) for shot in shots])
+        if len(shots) > 1
+        else first.mask,
+        first.wavelengths,
+        first.step,
+        first.direction,
+        tuple(fields.shifts) if fields.shifts else None,
+        tuple(fields.response) if fields.response else None,
+        fields.alignment,
+        Sensor(images.get("dark"), images.get("flat"), images.get("dead"), fields.saturation, fields.origin),
+        Noise.parse(fields.noise) if fields.noise else None,
+        fields.operator,
+        (
+            path,
+            *(file for shot in shots for file in shot.files),
+            *(file for source in sources.values() for file in files_of(source)),
+        ),
+    )

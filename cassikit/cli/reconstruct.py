@@ -1,0 +1,67 @@
+"""`cassikit reconstruct`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from cassikit.cli import options
+
+
+def command(
+    frames: Annotated[list[str], Argument(metavar="FRAME...", help="FILE:NAME picks a variable.")],
+    out: Annotated[
+        Path,
+        Option(
+            metavar="FILE",
+            help="The cube: .npy, .mat, .h5, .tif or .hdr. For several frames, a folder, or a name to which "
+            "each frame's own is added.",
+        ),
+    ],
+    mask: options.Mask = None,
+    camera: options.Camera = None,
+    bands: options.Bands = None,
+    step: options.Step = None,
+    direction: options.Direction = None,
+    wavelengths: options.Wavelengths = None,
+    calibrate: Annotated[
+        bool | None,
+        Option(help="Refine the camera from the frames first, or never. Default: only if it is clearly off."),
+    ] = None,
+    score: Annotated[bool, Option("--score", help="Print each frame's held-out score.")] = False,
+    adapt: Annotated[bool, Option("--adapt", help="Tune the weights to each frame first.")] = False,
+    method: options.Method = None,
+    framework: options.Framework = None,
+    denoiser: options.Denoiser = None,
+    stages: options.Stages = None,
+    settings: options.Set = None,
+    weights: options.Weights = None,
+    device: options.Device = "auto",
+    precision: options.Precision = "auto",
+    compile: options.Compile = "auto",
+    tile: Annotated[
+        int | None, Option(min=1, metavar="ROWS", help="Work in strips. Default: as memory needs.")
+    ] = None,
+    seed: options.Seed = 0,
+) -> None:
+    """Turn frames into cubes, each with an sRGB preview beside it."""
+    from cassikit.camera.flags import camera_for
+    from cassikit.pipeline import Pipeline
+    from cassikit.selection import Selection
+    from cassikit.spec import parse_overrides
+
+    pipeline = Pipeline(
+        camera_for(frames, mask, camera, bands, step, direction, wavelengths),
+        Selection(method, framework, denoiser, stages, parse_overrides(settings or []), weights),
+        calibrate,
+        score,
+        adapt,
+        device,
+        precision,
+        compile,
+        tile,
+        seed,
+    )
+    for result in pipeline.run(frames, out):
+        print(result.path if result.score is None else f"{result.path}\theld-out score {result.score:.2f} dB")
+        del result  # A large cube is freed before the next one is made.
