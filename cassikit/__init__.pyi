@@ -11,6 +11,7 @@ from .camera.laser import camera_from_laser as camera_from_laser
 from .camera.model import Camera as Camera
 from .camera.sensor import Sensor as Sensor
 from .errors import CassiError as CassiError
+from .exporting import export as export
 from .files.api import read as read
 from .files.api import write as write
 from .hooks import Download as Download
@@ -36,6 +37,7 @@ from .registry import get_registry as get_registry
 from .renaming import Renamer as Renamer
 from .runtime.allocator import keep_freed_memory as keep_freed_memory
 from .runtime.runner import Runner as Runner
+from .scenes.generated import generate_scene as generate_scene
 from .selection import Selection as Selection
 from .selection import build as build
 from .selection import load as load

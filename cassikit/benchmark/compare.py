@@ -67,7 +67,7 @@ def compare(
         plan.test, plan.scenes, plan.bin, plan.crop, plan.mask, plan.camera, geometry, plan.noise, 0
     )
     runtime = {"device": device, "precision": precision, "compile": compile}
-    training = _training_flags(plan, workload, geometry) | runtime
+    training = _training_flags(plan, workload) | runtime
     machine = describe_device(pick_device(device))
     comparison = Comparison(protocol=workload.prepare(plan.metric), machine=machine, experiment=plan)
     scorer = Scorer(
@@ -115,9 +115,10 @@ def _jobs(plan: Experiment, out: Path) -> list[_Job]:
     return [job for _, job in sorted(jobs, key=lambda pair: (pair[1].marker.exists(), pair[0]))]
 
 
-def _training_flags(plan: Experiment, workload: Workload, geometry: dict[str, Any]) -> dict[str, Any]:
-    flags = plan.model_dump(include={"minutes", "steps", "recipe", "batch", "patch", "noise"})
-    flags |= {"camera": workload.camera} if workload.mask else geometry
+def _training_flags(plan: Experiment, workload: Workload) -> dict[str, Any]:
+    flags = plan.model_dump(include={"minutes", "steps", "recipe", "batch", "patch"})
+    # Some networks learn the mask into their weights, so all train on the one that they are tested on.
+    flags["camera"] = workload.case(0).camera
     tested = {scene.sha256: scene for scene in workload.scenes}
     for key, data in (("data", plan.data), ("val", plan.val)):
         flags[key] = data and locate(data)[0]

@@ -27,7 +27,7 @@ class Entrant:
     source: Selection | Method | Path
 
 
-def listed(value: OneOrMore[T]) -> list[T]:
+def listed(value: OneOrMore[Any]) -> list[Any]:
     return list(value) if isinstance(value, list | tuple) else [] if value is None else [value]
 
 

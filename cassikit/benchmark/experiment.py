@@ -1,7 +1,6 @@
 """Experiment files: which methods to train, for how long, and on what."""
 
 import fnmatch
-import tomllib
 from collections import Counter
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -13,7 +12,7 @@ from cassikit.errors import CassiError, unknown
 from cassikit.files.sources import path_of
 from cassikit.registry import get_registry
 from cassikit.selection import Selection
-from cassikit.spec import SECTIONS, validate
+from cassikit.spec import SECTIONS, read_toml, validate
 
 Seeds = Annotated[list[Annotated[int, Field(ge=0, lt=2**32)]], Field(min_length=1)]
 Recipe = Literal["fast", "paper"]
@@ -142,12 +141,3 @@ def _flat(options: dict[str, Any]) -> dict[str, Any]:
         nested = key in SECTIONS and isinstance(value, dict)
         flat |= {f"{key}.{option}": setting for option, setting in value.items()} if nested else {key: value}
     return flat
-
-
-def read_toml(path: Path, what: str) -> dict[str, Any]:
-    try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except OSError as error:
-        raise CassiError(f"Cannot read the {what} {path}: {error.strerror}. Check the path.") from error
-    except ValueError as error:
-        raise CassiError(f"{path} is not valid UTF-8 TOML: {error}. Correct it.") from error

@@ -45,6 +45,7 @@ class Case(NamedTuple):
     truth: Tensor
     y: Tensor
     operator: Operator
+    camera: Camera
 
 
 @dataclass
@@ -102,7 +103,7 @@ class Workload:
         records = []
         with progress_bar() as bar:
             for index in bar.track(self.share, description="Reading scenes"):
-                name, truth, _, operator = self.case(index)
+                name, truth, _, operator, _ = self.case(index)
                 digest = (
                     self.scenes[index].sha256
                     if self.scenes
@@ -137,7 +138,7 @@ class Workload:
         if camera.noise:
             stream = np.random.SeedSequence([self.seed, index]).generate_state(1)
             y = camera.noise(y, torch.Generator().manual_seed(int(stream[0])))
-        case = Case(self.names[index], truth, y, operator)
+        case = Case(self.names[index], truth, y, operator, camera)
         if sum(kept.truth.nbytes for kept in (case, *self._kept.values())) <= KEPT_BYTES or not self._kept:
             self._kept[index] = case
         return case

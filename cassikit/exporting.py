@@ -1,0 +1,135 @@
+"""`export`: a method and one camera as an ONNX model."""
+
+import logging
+import warnings
+from collections.abc import Mapping
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from cassikit import __version__, kernels
+from cassikit.assembly import Factory
+from cassikit.atomic import atomic
+from cassikit.camera.flags import Wavelengths, make_camera
+from cassikit.camera.model import Camera
+from cassikit.errors import CassiError
+from cassikit.files.api import protect_inputs
+from cassikit.files.sources import Source
+from cassikit.method import Method
+from cassikit.operators.base import Operator
+from cassikit.scenes.generated import generate_scene
+from cassikit.selection import Name, Selection, choose
+from cassikit.spec import Spec
+
+logger = logging.getLogger(__name__)
+
+FORMAT_VERSION = 1
+#: The largest difference from cassikit's own cube, as a share of its peak, that a written model may have.
+TOLERANCE = 1e-3
+
+
+class _Fixed(nn.Module):
+    """From a frame in any units to its cube, as `reconstruct` does it."""
+
+    def __init__(self, method: Method, operator: Operator) -> None:
+        super().__init__()
+        self.method, self.operator = method, operator
+
+    def forward(self, frame: Tensor) -> Tensor:
+        return self.method(frame, self.operator, self.method.level(frame, self.operator))
+
+
+def export(
+    method: Name | Spec | Method | None = None,
+    *,
+    out: Name,
+    framework: str | Factory | None = None,
+    denoiser: str | Factory | None = None,
+    stages: int | None = None,
+    options: Mapping[str, Any] | None = None,
+    weights: Name | None = None,
+    mask: Source | None = None,
+    camera: Name | Camera | None = None,
+    bands: int | None = None,
+    step: float | None = None,
+    direction: str | None = None,
+    wavelengths: Wavelengths | None = None,
+) -> Path:
+    """Write an ONNX model from `frame`, `(1, H, W')`, to `cube`, `(1, B, H, W)`, in the frame's units.
+
+    The file is kept only if onnxruntime gives cassikit's own cube for a generated scene.
+    """
+    if missing := [name for name in ("onnx", "onnxscript", "onnxruntime") if not find_spec(name)]:
+        raise CassiError(
+            f"export needs {', '.join(missing)}. Install the extra: pip install 'cassikit[onnx]'"
+        )
+    made = make_camera(mask, camera, bands, step, direction, wavelengths)
+    operator = made.operator()
+    protect_inputs([out], [*made.files, weights, method])
+    if not isinstance(method, Method):
+        selection = Selection(method, framework, denoiser, stages, options or {}, weights)
+        method = selection.load() if selection.named else choose(operator, selection)[0]
+    if made.sensor.images or made.sensor.origin:
+        logger.warning(
+            "The model leaves out the camera's dark, flat, dead pixels and origin: correct frames first."
+        )
+    model = _Fixed(method, operator).eval()
+    traced_on, checked_on = (
+        operator(torch.from_numpy(generate_scene(*operator.scene_shape, operator.wavelengths, seed))[None])
+        for seed in (0, 1)
+    )
+    with torch.no_grad():
+        expected = model(checked_on)
+    logger.info("Exporting %s for frames of %d×%d.", method.name, *operator.frame_shape)
+    with atomic(out) as scratch:
+        try:
+            content = _convert(model, traced_on)
+            difference = float((_run(content, checked_on) - expected).abs().max() / expected.abs().max())
+        except Exception as error:
+            cause = str(error.__cause__ or error).strip().partition("\n")[0].rstrip(".")
+            raise CassiError(f"ONNX cannot express {method.name}: {cause}. Export another method.") from error
+        if not difference <= TOLERANCE:
+            raise CassiError(
+                f"In onnxruntime, {method.name} is off by {difference:.1e} of the cube's peak, so {out} was "
+                "not written. Export another method."
+            )
+        scratch.write_bytes(content)
+    logger.info("onnxruntime gives the same cube to %.0e of its peak.", difference)
+    return Path(out)
+
+
+def _convert(model: _Fixed, frame: Tensor) -> bytes:
+    import onnx_ir
+    from onnx_ir.passes.common import ClearMetadataAndDocStringPass
+
+    # The exporter's optimiser takes minutes on a hundred stages, and runtimes have their own.
+    with torch.no_grad(), kernels.disabled(), warnings.catch_warnings(action="ignore"):
+        program = torch.onnx.export(
+            model, (frame,), input_names=["frame"], output_names=["cube"], optimize=False, verbose=False
+        )
+    assert program is not None
+    for node in program.model.graph:  # onnxruntime warns of every CastLike that it cannot fold.
+        if node.op_type == "CastLike" and (like := node.inputs[1]) and like.dtype:
+            node.op_type = "Cast"
+            node.attributes["to"] = onnx_ir.AttrInt64("to", like.dtype)
+            node.resize_inputs(1)
+    # Nodes carry the stack traces that made them, with this machine's paths.
+    ClearMetadataAndDocStringPass()(program.model)
+    notes = {
+        "format": str(FORMAT_VERSION),
+        "version": __version__,
+        "spec": model.method.spec.model_dump_json(exclude_none=True),
+        "wavelengths": str(list(model.operator.wavelengths)),
+    }
+    program.model.metadata_props.update({f"cassikit.{key}": value for key, value in notes.items()})
+    return program.model_proto.SerializeToString()
+
+
+def _run(content: bytes, frame: Tensor) -> Tensor:
+    import onnxruntime
+
+    session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
+    return torch.from_numpy(session.run(None, {"frame": frame.numpy()})[0])
