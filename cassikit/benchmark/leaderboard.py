@@ -59,7 +59,11 @@ def tables(comparison: Comparison) -> list[Table]:
         steps = number(fmean(run.steps for run in runs) or None, 0)
         rows.append([label, str(len(runs)), psnr, spread, *others, *outputs.cost_cells(mean), steps])
         rows[-1] += _against(runs, baseline) if baseline else []
-    limits = [f"{value:g} {unit}" for unit in ("minutes", "steps") if (value := getattr(experiment, unit))]
+    limits = [
+        f"{value:g} {unit}{'s' * (value != 1)}"
+        for unit in ("minute", "step")
+        if (value := getattr(experiment, f"{unit}s"))
+    ]
     notes = [
         f"Each was trained from scratch for {' or '.join(limits)}, "
         f"on {experiment.data or 'generated scenes'}. "

@@ -1,6 +1,7 @@
 """Running one entrant over a workload."""
 
 import logging
+import traceback
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -126,7 +127,12 @@ class Scorer:
 
 
 def describe(error: Exception, label: str) -> str:
-    return str(error) if isinstance(error, CassiError) else f"{label} failed: {type(error).__name__}: {error}"
+    """A user's mistake as it is. For a fault in a method's code, also the last place outside torch."""
+    if isinstance(error, CassiError):
+        return str(error)
+    frames = traceback.extract_tb(error.__traceback__)
+    place = next(frame for frame in reversed(frames) if "torch" not in Path(frame.filename).parts)
+    return f"{label} failed at {place.filename}:{place.lineno}: {type(error).__name__}: {error}"
 
 
 def _read(folder: Path, case: Case, stems: dict[str, str]) -> Tensor:

@@ -94,6 +94,7 @@ class Workload:
         self.names = [scene.name for scene in self.scenes] or generated
         #: The indices of the scenes that this process runs.
         self.share = share(range(len(self.names)))
+        self._size = self.camera.operator().scene_shape
         self._kept: dict[int, Case] = {}
 
     def prepare(self, definition: str) -> Protocol:
@@ -146,14 +147,16 @@ class Workload:
     def _cube(self, index: int) -> Floats:
         if self.scenes:
             return self.scenes[index].load(self.camera.wavelengths, self.binning)
-        height, width = (
-            (side * self.binning for side in self.camera.mask.shape[-2:]) if self.mask else GENERATED_SHAPE
-        )
+        height, width = (side * self.binning for side in self._size) if self.mask else GENERATED_SHAPE
+        if self.binning > height:
+            raise CassiError(
+                f"--bin {self.binning} is more than a generated scene's {height} rows. Give less."
+            )
         seed = FIRST_SEED * (1 + self.seed) + index
         return binned(generate_scene(height, width, self.camera.wavelengths, seed), self.binning)
 
     def _fitted(self, cube: Floats, name: str) -> tuple[Floats, Camera]:
-        size, mask_size = cube.shape[1:], self.camera.mask.shape[-2:]
+        size, mask_size = cube.shape[1:], self._size
         if size == mask_size:
             return cube, self.camera
         if self.mask is None:
@@ -162,11 +165,12 @@ class Workload:
             factor = size[0] * self.binning // mask_size[0]
             fits = factor > 0 and tuple(side * self.binning // factor for side in size) == mask_size
             raise CassiError(
-                f"The scene {name} is {times(size)}, but the mask {self.mask} is {times(mask_size)}. Give "
+                f"The scene {name} is {times(size)}, but the mask {self.mask} takes {times(mask_size)}. Give "
                 f"{f'--bin {factor}, or ' * fits}--crop to cut both to the middle that they share."
             )
-        common = np.minimum(size, mask_size).tolist()
-        return _middle(cube, *common), replace(self.camera, mask=_middle(self.camera.mask, *common))
+        common = np.minimum(size, mask_size)
+        mask = _middle(self.camera.mask, *(self.camera.mask.shape[-2:] - (mask_size - common)))
+        return _middle(cube, *common), replace(self.camera, mask=mask)
 
 
 def _middle(images: Floats, height: int, width: int) -> Floats:

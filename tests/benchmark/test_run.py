@@ -125,6 +125,14 @@ def test_a_mask_of_another_size_needs_bin_or_crop(scenes):
     assert results.protocol.scenes[0].shape == (12, 32, 4)
 
 
+@pytest.mark.parametrize(("kind", "shape"), [("dual-disperser", (24, 38)), ("multi-shot", (2, 1, 24, 32))])
+def test_other_cameras_take_scenes_of_their_own_size(scenes, kind, shape):
+    camera = ck.Camera(torch.rand(shape).numpy(), (450.0, 500.0, 600.0, 650.0), kind=kind)
+    for data in (scenes, None):
+        results = ck.bench("gap-tv", stages=2, data=data, scenes=1, camera=camera)
+        assert (results.protocol.operator, results.protocol.scenes[0].shape) == (kind, (24, 32, 4))
+
+
 def test_scenes_of_mixed_sizes_each_get_a_mask(make_scenes):
     make_scenes("mixed", [1], (16, 20))
     results = ck.bench("gap-tv", stages=1, data=make_scenes("mixed", [2], (20, 14)), bands=4)
