@@ -20,6 +20,7 @@ from cassikit.files.api import Floats
 from cassikit.files.sources import PathLike, Source, path_of
 from cassikit.files.stored import times
 from cassikit.method import mask_digest
+from cassikit.metrics import WINDOW
 from cassikit.operators.base import Operator
 from cassikit.operators.masks import generate_mask
 from cassikit.operators.noise import Noise
@@ -134,6 +135,11 @@ class Workload:
         if index in self._kept:
             return self._kept[index]
         cube, camera = self._fitted(self._cube(index), self.names[index])
+        if min(cube.shape[1:]) < WINDOW:
+            raise CassiError(
+                f"The scene {self.names[index]} is {times(cube.shape[1:])}, and SSIM needs {WINDOW}×{WINDOW}. "
+                "Leave it out, or bin less."
+            )
         truth, operator = torch.from_numpy(np.ascontiguousarray(cube)), camera.operator()
         y = operator(truth[None])
         if camera.noise:

@@ -16,6 +16,7 @@ def command(
     out: Annotated[Path, Option(metavar="DIR", help="Where the runs and the leaderboard go.")],
     minutes: Annotated[float | None, Option(help="Training time for each run.")] = None,
     steps: Annotated[int | None, Option(help="Training steps for each run.")] = None,
+    recipe: Annotated[str | None, Option(metavar="fast|paper", help="The training recipe.")] = None,
     data: Annotated[Folder, Option(metavar="DIR", help="Scenes to train on.")] = None,
     val: Annotated[Folder, Option(metavar="DIR", help="Scenes to choose weights on.")] = None,
     test: Annotated[Folder, Option(metavar="DIR", help="Scenes to score on.")] = None,

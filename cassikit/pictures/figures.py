@@ -103,7 +103,7 @@ def training_figure(curves: Mapping[str, Sequence[Curve]]) -> Figure:
         lines.append(line)
     # An untrained network's score would flatten all that follows it.
     later = [psnr for runs in curves.values() for _, scores in runs for psnr in scores[len(scores) // 4 :]]
-    axes.set_ylim(bottom=max(axes.get_ylim()[0], min(later) - 3), top=max(later) + 1)
+    axes.set_ylim(bottom=max(axes.get_ylim()[0], min(later) - 3))
     axes.set_xlim(left=0)
     _finish(axes, "Minutes of training", "Validation PSNR, dB")
     _legend(axes, lines, [_short(label) for label in curves])

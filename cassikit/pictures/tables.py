@@ -55,7 +55,7 @@ class Table:
         console.print()
 
     def latex(self) -> str:
-        """A `table` environment, which needs the booktabs package."""
+        """A `table` environment, which shrinks to fit the line. It needs booktabs and graphicx."""
 
         def escaped(text: str) -> str:
             return printable(text).translate(_LATEX)
@@ -66,9 +66,10 @@ class Table:
             r"\begin{table}",
             r"\centering",
             rf"\caption{{{escaped(' '.join([self.title + '.', *self.notes]))}}}",
+            r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
             rf"\begin{{tabular}}{{{alignment}}}",
             *(r"\toprule", header, r"\midrule", *rows, r"\bottomrule"),
-            r"\end{tabular}",
+            r"\end{tabular}}",
             r"\end{table}",
         ]
         return "\n".join(lines) + "\n"

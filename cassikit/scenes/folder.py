@@ -66,10 +66,20 @@ class Scene:
                 f"{binning}×{binning}. Give another --bin."
             )
         cube = np.tensordot(resampling_matrix(stored, wavelengths), values, (1, 2))
-        if (peak := float(values.max())) > BRIGHTEST:
-            _say(f"{self.path} reaches {peak:g}, so it is divided by that, to run from 0 to 1.")
-            cube /= peak
+        cube /= self._white(values)
         return binned(cube, binning)
+
+    def _white(self, values: NDArray[np.float32]) -> float:
+        """The value that stands for 1, where that plainly is not 1. Otherwise PSNR would mean nothing."""
+        peak = float(values.max())
+        if peak > BRIGHTEST:
+            _say(f"{self.path} reaches {peak:g}, so it is divided by that, to run from 0 to 1.")
+            return peak
+        counts = values[values.max(axis=(1, 2)).argmax()] * 65535
+        if 0 < round(peak * 65535) <= 4095 and np.allclose(counts, counts.round(), rtol=0, atol=0.01):
+            _say(f"{self.path} holds 12-bit counts in 16 bits, so it is divided by 4095.")
+            return 4095 / 65535
+        return 1.0
 
     def _assumed_wavelengths(self, bands: int, wanted: Wavelengths) -> Wavelengths:
         """The wavelengths of a scene that stores none."""

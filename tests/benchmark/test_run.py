@@ -146,6 +146,7 @@ def test_scenes_of_mixed_sizes_each_get_a_mask(make_scenes):
         (["--set", "dampng=1"], "Did you mean 'framework.damping'"),
         (["--metric", "flot"], "Did you mean 'float'"),
         (["--noise", "loud"], "gaussian:SIGMA"),
+        (["--bin", 3], "scene1 is 8×10"),
         (["--save-cubes"], "--out DIR"),
         (["--published"], "not the ten KAIST scenes"),
         (["--cubes", "scenes/scene1.npy"], "no cube for the scene scene2"),

@@ -78,6 +78,15 @@ def test_resampling_binning_and_units(tmp_path):
         scene.load([520], 20)
 
 
+def test_twelve_bit_counts_give_the_clean_scene_and_a_dim_one_stays_dim(tmp_path):
+    cube = np.random.default_rng(0).uniform(0, 0.9, (12, 12, 2))
+    np.save(tmp_path / "counts.npy", (cube * 4095).round().astype(np.uint16))
+    np.save(tmp_path / "dim.npy", cube / 20)
+    counts, dim = (scene.load([500, 600]).transpose(1, 2, 0) for scene in find_scenes(tmp_path))
+    np.testing.assert_allclose(counts, cube, atol=2e-4)
+    np.testing.assert_allclose(dim, cube / 20, atol=1e-7)
+
+
 def test_the_hash_follows_the_content_and_not_the_name(tmp_path):
     write_bands(tmp_path / "a", 3)
     shutil.copytree(tmp_path / "a", tmp_path / "b")
