@@ -48,7 +48,7 @@ class Published:
     def __call__(self) -> Path:
         import pooch
 
-        folder = Path(os.environ.get("CASSIKIT_CACHE") or pooch.os_cache("cassikit"), "weights")
+        folder = Path(os.environ.get("CASSIKIT_WEIGHTS") or pooch.os_cache("cassikit") / "weights")
         name = f"{self.method}-{self.sha256[:12]}"
         weights = folder / f"{name}-{__version__}.safetensors"
         if not weights.exists():

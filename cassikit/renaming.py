@@ -27,7 +27,7 @@ class Renamer:
         for old in sorted(theirs):
             if new := self._rename(old):
                 groups.setdefault(new, []).append(old)
-        renamed = {}
+        renamed: dict[str, Tensor] = {}
         for new, olds in groups.items():
             parts = [theirs[old] for old in olds]
             if len(parts) > 1 and not all(part.ndim and part.shape == parts[0].shape for part in parts):

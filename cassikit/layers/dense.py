@@ -6,13 +6,63 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from cassikit import kernels
+from cassikit.layers.fused import pointwise, std_norm
+
 Size = int | tuple[int, int]
+# With fewer pixels, preparing the weights for a kernel costs more than the kernel saves.
+FEWEST_PIXELS = 1024
+
+
+def inferring(*tensors: Tensor | None) -> bool:
+    """Whether a kernel that has no backward pass may take these tensors."""
+    return not torch.is_grad_enabled() and kernels.usable(*(t for t in tensors if t is not None))
+
+
+def affine(
+    image: Tensor,
+    matrix: Tensor,
+    bias: Tensor | None = None,
+    *,
+    norm: bool = False,
+    slope: float = 1.0,
+    add: Tensor | None = None,
+    factor: int = 1,
+) -> Tensor:
+    """`leaky_relu(1×1(image) + bias, slope) + add`, after `std_norm` if `norm`.
+
+    The matrix is `(factor² · O, C)`, and maps each pixel to a square block of pixels, row by row.
+    """
+    if inferring(image, matrix, bias, add):
+        from cassikit.kernels import dense
+
+        out = dense.affine(_pixels(image), matrix.T, bias, slope, _optional(add), norm, factor)
+        return out.permute(0, 3, 1, 2)
+    out = pointwise(std_norm(image) if norm else image, matrix)
+    if factor > 1:
+        blocks = _pixels(out).unflatten(3, (factor, factor, -1)).transpose(2, 3)
+        out = blocks.flatten(3, 4).flatten(1, 2).permute(0, 3, 1, 2)
+    return _finish(out if bias is None else out + bias[:, None, None], slope, add)
+
+
+def _pixels(image: Tensor) -> Tensor:
+    return image.permute(0, 2, 3, 1)
+
+
+def _optional(image: Tensor | None) -> Tensor | None:
+    return None if image is None else _pixels(image)
+
+
+def _finish(image: Tensor, slope: float, add: Tensor | None) -> Tensor:
+    image = image if slope == 1 else F.leaky_relu(image, slope) if slope else image.relu()
+    return image if add is None else image + add
 
 
 class Conv(nn.Conv2d):
     """`leaky_relu(conv(image), slope) + residual`, channels last. A slope of 0 is ReLU, and 1 is none.
 
-    The padding keeps the size, or divides it by the stride, unless it is given.
+    The padding keeps the size, or divides it by the stride, unless it is given. With `batch_norm`, that
+    comes before the activation, and in evaluation it folds into the weights.
     """
 
     def __init__(
@@ -27,12 +77,16 @@ class Conv(nn.Conv2d):
         padding: Size | None = None,
         dilation: int = 1,
         groups: int = 1,
+        batch_norm: bool = False,
     ) -> None:
-        if padding is None:
-            rows, columns = size if isinstance(size, tuple) else (size, size)
-            padding = dilation * ((rows - 1) // 2), dilation * ((columns - 1) // 2)
-        super().__init__(channels, out_channels, size, stride, padding, dilation, groups, bias)
+        rows, columns = size if isinstance(size, tuple) else (size, size)
+        same = dilation * ((rows - 1) // 2), dilation * ((columns - 1) // 2)
+        super().__init__(
+            channels, out_channels, size, stride, same if padding is None else padding, dilation, groups, bias
+        )
         self.slope = slope
+        self.norm = nn.BatchNorm2d(out_channels) if batch_norm else None
+        self._plain = self.stride == self.dilation == (1, 1) and self.padding == same and groups == 1
 
     @property
     def matrix(self) -> Tensor:
@@ -40,64 +94,41 @@ class Conv(nn.Conv2d):
         return self.weight.flatten(1)
 
     def forward(self, image: Tensor, residual: Tensor | None = None) -> Tensor:
-        return self.convolve(image, self.weight, self.bias, residual)
-
-    def convolve(
-        self, image: Tensor, weight: Tensor, bias: Tensor | None, residual: Tensor | None = None
-    ) -> Tensor:
-        """This layer with other weights."""
         image = image.contiguous(memory_format=torch.channels_last)
-        out = self._conv_forward(image, weight, bias)
-        if self.slope != 1:
-            out = F.leaky_relu_(out, self.slope) if self.slope else out.relu_()
-        return out if residual is None else out + residual
+        weight, bias, norm = self.weight, self.bias, self.norm
+        if norm is not None:
+            if self.training or norm.running_mean is None or norm.running_var is None:
+                return _finish(norm(self._conv_forward(image, weight, bias)), self.slope, residual)
+            gain = norm.weight * (norm.running_var + norm.eps).rsqrt()
+            offset = -norm.running_mean if bias is None else bias - norm.running_mean
+            weight, bias = weight * gain[:, None, None, None], offset * gain + norm.bias
+        return self._convolve(image, weight, bias, residual)
 
+    def _convolve(
+        self, image: Tensor, weight: Tensor, bias: Tensor | None, residual: Tensor | None
+    ) -> Tensor:
+        if self._plain and inferring(image, weight, residual) and image[:, 0].numel() >= FEWEST_PIXELS:
+            if self.kernel_size == (1, 1):
+                return affine(image, weight.flatten(1), bias, slope=self.slope, add=residual)
+            if self.kernel_size == (3, 3):
+                from cassikit.kernels.winograd import convolve
 
-class NormedConv(Conv):
-    """`Conv` with batch normalisation before the activation. In evaluation it folds into the weights."""
-
-    def __init__(
-        self,
-        channels: int,
-        out_channels: int,
-        size: Size = 3,
-        *,
-        slope: float = 0.0,
-        bias: bool = True,
-        stride: Size = 1,
-        padding: Size | None = None,
-        groups: int = 1,
-    ) -> None:
-        super().__init__(
-            channels,
-            out_channels,
-            size,
-            slope=slope,
-            bias=bias,
-            stride=stride,
-            padding=padding,
-            groups=groups,
-        )
-        self.norm = nn.BatchNorm2d(out_channels)
-
-    def forward(self, image: Tensor, residual: Tensor | None = None) -> Tensor:
-        norm = self.norm
-        if self.training:
-            out = F.leaky_relu(norm(self._conv_forward(image, self.weight, self.bias)), self.slope)
-            return out if residual is None else out + residual
-        assert norm.running_mean is not None and norm.running_var is not None
-        gain = norm.weight * (norm.running_var + norm.eps).rsqrt()
-        offset = -norm.running_mean if self.bias is None else self.bias - norm.running_mean
-        return self.convolve(
-            image, self.weight * gain[:, None, None, None], offset * gain + norm.bias, residual
-        )
+                return convolve(_pixels(image), weight, bias, self.slope, _optional(residual)).permute(
+                    0, 3, 1, 2
+                )
+        return _finish(self._conv_forward(image, weight, bias), self.slope, residual)
 
 
 class ConvUp(nn.ConvTranspose2d):
     """Enlarges an image by a whole factor, with one linear map from each pixel to a block."""
 
-    def __init__(self, channels: int, out_channels: int, factor: int = 2) -> None:
+    def __init__(self, channels: int, out_channels: int, factor: int = 2, *, slope: float = 1.0) -> None:
         super().__init__(channels, out_channels, factor, factor)
+        self.slope = slope
+
+    def forward(self, image: Tensor, residual: Tensor | None = None) -> Tensor:  # type: ignore[override]
+        matrix = self.weight.permute(2, 3, 1, 0).flatten(0, 2)
+        return affine(image, matrix, self.bias, slope=self.slope, add=residual, factor=self.stride[0])
 
 
 class ResidualPair(nn.Sequential):
@@ -116,7 +147,7 @@ def conv_chain(*widths: int, last_slope: float = 0.0, last_size: int = 3) -> nn.
     return nn.Sequential(*first, Conv(widths[-2], widths[-1], last_size, slope=last_slope))
 
 
-def small_init(*layers: nn.Conv2d) -> None:
+def small_init(*layers: nn.Conv2d | nn.Linear) -> None:
     """Start these layers as transformers start their projections: σ 0.02, and no bias."""
     for layer in layers:
         nn.init.trunc_normal_(layer.weight, std=0.02)

@@ -4,6 +4,8 @@ import torch
 from einops import rearrange
 from torch import Tensor
 
+from cassikit.layers.dense import inferring
+
 
 def window_pixels(image: Tensor, side: int, shift: int = 0) -> Tensor:
     """The pixels of each square window, `(N, windows, side²)`, numbered through `(N, H, W)`.
@@ -26,6 +28,10 @@ def grouped_attention(
             token's softmax runs over its groups of all the rounds together.
         bias: `(heads, length, length)`.
     """
+    if inferring(queries, keys, values, bias):
+        from cassikit.kernels.grouped import attend
+
+        return attend(queries, keys, values, groups, bias)
     heads = torch.arange(queries.shape[1], device=queries.device)[:, None, None]
     q, k, v = (part[groups, heads % part.shape[1]] for part in (queries, keys, values))
     scores = q @ k.mT if bias is None else q @ k.mT + bias[:, None]

@@ -1,12 +1,14 @@
 """The U-net and the feed-forward layer that the field's transformers share, after MST (Cai et al., 2022)."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from cassikit.layers.dense import Conv, ConvUp
+from cassikit.layers.dense import Conv, ConvUp, affine, inferring
+from cassikit.layers.fused import separable
 
 
 class ChannelNorm(nn.LayerNorm):
@@ -14,6 +16,20 @@ class ChannelNorm(nn.LayerNorm):
 
     def forward(self, image: Tensor) -> Tensor:
         return super().forward(image.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
+
+    def fold(self, matrix: Tensor) -> tuple[Tensor, Tensor]:
+        """The matrix and bias that, after `std_norm`, give this norm and then `matrix`."""
+        scaled = matrix * self.weight
+        return scaled - scaled.mean(1, keepdim=True), (matrix * self.bias).sum(1)
+
+    def project(self, image: Tensor, matrix: Tensor) -> Tensor:
+        """This norm and then a 1×1, in one pass."""
+        return affine(image, *self.fold(matrix), norm=True)
+
+
+def sweeps(image: Tensor, *others: Tensor) -> bool:
+    """Whether `kernels.sweep` may take this image."""
+    return inferring(image, *others) and image.shape[3] >= 8
 
 
 class FeedForward(nn.Module):
@@ -27,7 +43,29 @@ class FeedForward(nn.Module):
         self.project = Conv(hidden, channels, 1, bias=False)
 
     def forward(self, image: Tensor) -> Tensor:
-        return self.project(F.gelu(self.depthwise(F.gelu(self.expand(self.norm(image))))), image)
+        if isinstance(self.norm, ChannelNorm):
+            return self._chain(image, *self.norm.fold(self.expand.matrix), image, norm=True)
+        return self._chain(
+            self.norm(image), self.expand.matrix, image.new_zeros(self.expand.out_channels), image, norm=False
+        )
+
+    def _chain(self, image: Tensor, expand: Tensor, bias: Tensor, add: Tensor, norm: bool) -> Tensor:
+        taps, project, hidden = self.depthwise.weight, self.project.matrix, len(expand)
+        if sweeps(image, taps, add):
+            from cassikit.kernels.sweep import sweep
+
+            return sweep(image, torch.column_stack([expand, bias]), taps, F.pad(project, (0, 1)), add, norm)
+        return separable(
+            image,
+            taps,
+            norm=norm,
+            expand=expand,
+            bias=bias,
+            before=hidden,
+            after=hidden,
+            project=project,
+            add=add,
+        )
 
 
 class Hourglass(nn.Module):
@@ -70,10 +108,19 @@ class Hourglass(nn.Module):
             features = down(skips[-1])
         features = through(self.middle, features, len(skips))
         for index, (up, blocks) in enumerate(zip(self.up, self.decoder, strict=True)):
-            features, skip = up(features), skips.pop()
-            features = self.fuse[index](torch.cat([features, skip], 1)) if self.fuse else features + skip
+            if self.fuse:
+                features = _fused(up, self.fuse[index], features, skips.pop())
+            else:
+                features = up(features, skips.pop())
             features = through(blocks, features, len(skips))
         return features
+
+
+def _fused(up: Any, fuse: Any, coarse: Tensor, skip: Tensor) -> Tensor:
+    """`fuse(cat([up(coarse), skip]))`, with the first half of `fuse` folded into `up`."""
+    from_coarse, from_skip = fuse.matrix.chunk(2, 1)
+    matrix = (from_coarse @ up.weight.permute(2, 3, 1, 0)).flatten(0, 2)
+    return affine(coarse, matrix, from_coarse @ up.bias, add=affine(skip, from_skip), factor=2)
 
 
 #: `Renamer` rules from the names that MST's descendants give these layers, for an hourglass called `body`.

@@ -17,7 +17,7 @@ class TwIST(ck.Framework):
     """`x⁺ = (1 − α) x⁻ + (α − β) x + β Γ(x)`, where `Γ(x) = D(x + Aᵀ(y − A x) / L)` and L bounds `‖A‖²`.
 
     Args:
-        smallest: the paper's ξ₁, the smallest eigenvalue of `AᵀA / L` that is to converge fast. It sets α and β.
+        smallest: the paper's ξ₁, the least eigenvalue of `AᵀA / L` that converges fast. It sets α and β.
         largest: the paper's ξ̄ₘ. Above 1, it leaves a margin for a denoiser that is solved inexactly.
         sigma: the noise level given to the denoiser in the first and last stages. It falls geometrically.
     """
@@ -30,9 +30,9 @@ class TwIST(ck.Framework):
         bands: int,
         stages: int,
         *,
-        smallest: Annotated[float, Field(gt=0, le=1)] = 0.01,
-        largest: Annotated[float, Field(ge=1)] = 1.0,
-        sigma: tuple[PositiveFloat, PositiveFloat] = (0.02, 0.02),
+        smallest: Annotated[float, Field(gt=0, le=1)] = 0.003,
+        largest: Annotated[float, Field(ge=1)] = 1.2,
+        sigma: tuple[PositiveFloat, PositiveFloat] = (0.02, 0.0005),
     ) -> None:
         super().__init__()
         ratio = math.sqrt(smallest / largest)

@@ -45,8 +45,8 @@ class WNNM(ck.Denoiser):
     def __init__(
         self,
         *,
-        patch: Annotated[int, Field(ge=1, le=16)] = 6,
-        stride: PositiveInt = 5,
+        patch: Annotated[int, Field(ge=1, le=16)] = 8,
+        stride: PositiveInt = 6,
         matches: Annotated[int, Field(ge=1, le=128)] = 8,
         radius: Annotated[int, Field(ge=0, le=40)] = 10,
         period: PositiveInt = 10,

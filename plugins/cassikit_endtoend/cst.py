@@ -9,15 +9,18 @@ from torch import Tensor, nn
 
 import cassikit as ck
 from cassikit.layers import pad_to_multiple
-from cassikit.layers.dense import Conv, ConvUp, small_init
+from cassikit.layers.dense import Conv, ConvUp, affine, small_init
 from cassikit.layers.grouped import grouped_attention, window_pixels
 from cassikit.layers.hourglass import HOURGLASS_RULES, ChannelNorm, FeedForward, Hourglass
-from cassikit.renaming import Renamer
 from cassikit_endtoend.inputs import cropped, with_masks
 
 PATCH = 16
 BUCKET = 64
 ROUNDS = 2
+
+
+def _linear(tokens: Tensor, matrix: Tensor) -> Tensor:
+    return affine(tokens[..., None, None], matrix).flatten(1)
 
 
 class HashedAttention(nn.Module):
@@ -48,9 +51,9 @@ class HashedAttention(nn.Module):
         # A head's 3C/heads channels are linear in the token, so the token itself serves as key and value.
         q, k, v = (w.matrix.unflatten(0, (self.heads, -1)) for w in (self.to_q, self.to_k, self.to_v))
         out = self.to_out.matrix.unflatten(1, (self.heads, -1)).transpose(0, 1) @ v
-        queries = F.linear(tokens, (k.mT @ q).flatten(0, 1)).unflatten(1, (self.heads, -1))
+        queries = _linear(tokens, (k.mT @ q).flatten(0, 1)).unflatten(1, (self.heads, -1))
         mixed = grouped_attention(queries, tokens[:, None], tokens[:, None], self._buckets(tokens.detach()))
-        change = F.linear(mixed.flatten(1), out.transpose(0, 1).flatten(1))
+        change = _linear(mixed.flatten(1), out.transpose(0, 1).flatten(1))
         rows = rows.index_add(0, pixels.flatten(), change.to(rows.dtype))
         return rows.view(len(image), *image.shape[2:], -1).permute(0, 3, 1, 2)
 
@@ -104,7 +107,10 @@ class Estimator(nn.Module):
             skips.append(down(skips[-1]))
         features = skips.pop()
         pooled = self.pooled(features.mean((2, 3), keepdim=True))
-        views = [*(conv(features) for conv in self.atrous), torch.empty_like(features).copy_(pooled)]
+        views = [
+            *(conv(features) for conv in self.atrous),
+            torch.empty_like(features).copy_(pooled.expand_as(features)),
+        ]
         features = features + self.merge(torch.cat(views, 1))
         for up in self.up:
             features = up(features) + skips.pop()
@@ -146,7 +152,7 @@ class CST(ck.Reconstructor):
         return cropped(self.out_proj(self.body(features, guides), start), operator)
 
 
-IMPORTER = Renamer(
+IMPORTER = ck.Renamer(
     (r"^fution", "start"),
     (r"^fe\.(?!\d)", "fe.0."),
     (r"^(fe\.\d)\.encoder_layers", r"\1.down"),

@@ -8,8 +8,7 @@ from pydantic import PositiveInt
 from torch import Tensor, nn
 
 import cassikit as ck
-from cassikit.layers.dense import Conv, NormedConv, ResidualPair
-from cassikit.renaming import Renamer
+from cassikit.layers.dense import Conv, ResidualPair
 from cassikit_endtoend.inputs import shifted_back
 
 SPLITS = 4
@@ -46,9 +45,11 @@ class FeatureFusion(nn.Module):
 
     def __init__(self, channels: int) -> None:
         super().__init__()
-        self.scale = NormedConv(channels, channels, 1, groups=channels)
-        self.score = NormedConv(channels, SPLITS, 1, groups=SPLITS)
-        self.scale.norm.momentum = self.score.norm.momentum = 0.9
+        self.scale = Conv(channels, channels, 1, slope=0, batch_norm=True, groups=channels)
+        self.score = Conv(channels, SPLITS, 1, slope=0, batch_norm=True, groups=SPLITS)
+        for layer in self.modules():
+            if isinstance(layer, nn.BatchNorm2d):
+                layer.momentum = 0.9
 
     def forward(self, image: Tensor) -> Tensor:
         scores = self.score(F.max_pool2d(self.scale(image), 3, 1, 1))
@@ -79,7 +80,7 @@ class HDNet(ck.Reconstructor):
         return self.tail(self.body(features) + features)
 
 
-IMPORTER = Renamer(
+IMPORTER = ck.Renamer(
     (r"^(head|tail)\.0", r"\1"),
     (r"\.body\.0", ".0"),
     (r"\.body\.2", ".1"),

@@ -10,7 +10,6 @@ import cassikit as ck
 from cassikit.layers import pad_to_multiple
 from cassikit.layers.dense import Conv, ConvUp, conv_chain
 from cassikit.layers.grouped import grouped_attention
-from cassikit.renaming import Renamer
 
 WIDTHS = (32, 64, 128, 256, 512, 1024)
 ATTENTION_LEVEL = 2
@@ -29,8 +28,9 @@ class GlobalAttention(nn.Module):
     def forward(self, image: Tensor) -> Tensor:
         q, k, v = (layer(image).permute(0, 2, 3, 1) for layer in (self.to_q, self.to_k, self.to_v))
         pixels = torch.arange(v.shape[:3].numel(), device=image.device).view(1, 1, len(image), -1)
-        tokens = (part.flatten(0, 2)[:, None] for part in (q * q.shape[3] ** -0.5, k, v))
-        return image + self.gamma * grouped_attention(*tokens, pixels).reshape(v.shape).permute(0, 3, 1, 2)
+        queries, keys, values = (part.flatten(0, 2)[:, None] for part in (q * q.shape[3] ** -0.5, k, v))
+        mixed = grouped_attention(queries, keys, values, pixels)
+        return image + self.gamma * mixed.reshape(v.shape).permute(0, 3, 1, 2)
 
 
 class LambdaNet(ck.Reconstructor):
@@ -69,7 +69,7 @@ class LambdaNet(ck.Reconstructor):
         return operator.align(planes)
 
 
-IMPORTER = Renamer(
+IMPORTER = ck.Renamer(
     *((rf"\.[td]_conv\.{2 * index}", f".{index}") for index in range(3)),
     *((rf"^conv_down{level + 1}", f"encoder.{level}") for level in range(6)),
     *((rf"^upsample{level + 1}", f"up.{level}") for level in range(5)),

@@ -13,8 +13,8 @@ from torch import Tensor, nn
 import cassikit as ck
 from cassikit.layers import pad_to_multiple
 from cassikit.layers.dense import Conv, small_init
+from cassikit.layers.fused import gram, pointwise, separable
 from cassikit.layers.hourglass import HOURGLASS_RULES, FeedForward, Hourglass
-from cassikit.renaming import Renamer
 from cassikit_endtoend.inputs import cropped, shifted_back, with_masks
 
 Depths = tuple[PositiveInt, PositiveInt, PositiveInt]
@@ -43,29 +43,29 @@ class SpectralAttention(nn.Module):
         super().__init__()
         self.to_q, self.to_k, self.to_v = (Conv(channels, channels, 1, bias=False) for _ in range(3))
         self.rescale = nn.Parameter(torch.ones(heads, 1, 1))
-        self.proj = Conv(channels, channels, 1)
-        self.position = nn.ModuleList(Conv(channels, channels, bias=False, groups=channels) for _ in range(2))
+        self.proj = nn.Linear(channels, channels)
+        self.position1, self.position2 = (
+            Conv(channels, channels, bias=False, groups=channels) for _ in range(2)
+        )
         self.guide = MaskGuide(channels) if guided else None
         if not guided:
             small_init(self.to_q, self.to_k, self.to_v, self.proj)
 
     def forward(self, image: Tensor, *guide: Tensor) -> Tensor:
         values = self.to_v(image)
-        out = self.position[1](F.gelu(self.position[0](values)), image)
+        out = self.position2(separable(values, self.position1.weight, after=values.shape[1]), image)
         if self.guide:
             values = values * self.guide(*guide)
-        mixed = torch.baddbmm(self.proj.bias, values.flatten(2).mT, self._mixing(image).mT)
-        return out + mixed.mT.unflatten(2, image.shape[2:])
+        return pointwise(values, self._mixing(image), out.add_(self.proj.bias[:, None, None]))
 
     def _mixing(self, image: Tensor) -> Tensor:
         """The attention and the projection after it, as one `(N, C, C)` matrix."""
         with torch.autocast(image.device.type, enabled=False):
-            pixels = image.flatten(2).to(self.rescale.dtype)
-            gram = (pixels @ pixels.mT)[:, None]
+            products = gram(image, image)[:, None]
             q, k = (layer.matrix.unflatten(0, (len(self.rescale), -1)) for layer in (self.to_q, self.to_k))
-            q, k = (w * ((w @ gram) * w).sum(3, keepdim=True).clamp_min(1e-24).rsqrt() for w in (q, k))
-            attention = (k @ gram @ q.mT * self.rescale).softmax(3)
-            projection = self.proj.matrix.unflatten(1, (len(self.rescale), -1))
+            q, k = (w * ((w @ products) * w).sum(3, keepdim=True).clamp_min(1e-24).rsqrt() for w in (q, k))
+            attention = (k @ products @ q.mT * self.rescale).softmax(3)
+            projection = self.proj.weight.unflatten(1, (len(self.rescale), -1))
             return torch.einsum("ohi,nhij->nohj", projection, attention).flatten(2)
 
 
@@ -144,11 +144,11 @@ _BLOCK_RULES = (
     *HOURGLASS_RULES,
     (r"\.0\.(to_|rescale|proj\.|pos_emb|mm)", r".attention.\1"),
     (r"\.1\.(norm|expand|depthwise|project)", r".feed.\1"),
-    (r"pos_emb\.0", "position.0"),
-    (r"pos_emb\.2", "position.1"),
+    (r"pos_emb\.0", "position1"),
+    (r"pos_emb\.2", "position2"),
     (r"\.mm", ".guide"),
 )
-IMPORTER = Renamer(
+IMPORTER = ck.Renamer(
     (r"^encoder_layers\.(\d)\.2", r"mask_down.\1"), *_BLOCK_RULES, (r"^(?!mask_down)", "transformer.")
 )
-PLUS_IMPORTER = Renamer((r"^fution", "start"), (r"^body", "stages"), *_BLOCK_RULES)
+PLUS_IMPORTER = ck.Renamer((r"^fution", "start"), (r"^body", "stages"), *_BLOCK_RULES)

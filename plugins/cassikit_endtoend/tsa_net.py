@@ -5,6 +5,8 @@ Its dense layers span whole rows, columns and planes of a 256×256 scene. At any
 are resized to that one's.
 """
 
+from functools import partial
+
 import torch
 import torch.nn.functional as F
 from einops import rearrange
@@ -12,14 +14,15 @@ from torch import Tensor, nn
 
 import cassikit as ck
 from cassikit.layers import pad_to_multiple
-from cassikit.layers.dense import Conv, ConvUp, NormedConv, conv_chain
-from cassikit.renaming import Renamer
+from cassikit.layers.dense import Conv, ConvUp, conv_chain
+from cassikit.layers.fused import pointwise
 from cassikit_endtoend.inputs import cropped, shifted_back
 
 WIDTHS = (64, 128, 256, 512)
 HEADS = 8
 # The spectral features' unpadded convolutions need 13 pixels at a quarter of the size.
 SMALLEST_SIDE = 64
+NormedConv = partial(Conv, slope=0, batch_norm=True)
 
 
 def _resized(image: Tensor, size: tuple[int, int]) -> Tensor:
@@ -125,8 +128,11 @@ class TripleAttention(nn.Module):
         values = self.down_sample(values.permute(0, 3, 1, 2))
         values = rearrange(values, "(n head) c h w -> n head h w c", head=HEADS)
         values = (rows @ values.flatten(3)).view(values.shape)
-        mixed = torch.einsum("nkhwc,nkoc->nhwo", columns[:, :, None] @ values, mix)
-        mixed = rearrange(mixed, "n h w (y x c) -> n (h y) (w x) c", y=factor, x=factor)
+        heads = (columns[:, :, None] @ values).permute(1, 0, 4, 2, 3)
+        mixed = pointwise(heads[0], mix[:, 0])
+        for head in range(1, HEADS):
+            mixed = pointwise(heads[head], mix[:, head], mixed)
+        mixed = rearrange(mixed, "n (y x c) h w -> n (h y) (w x) c", y=factor, x=factor)
         return features + (mixed + out[:, None, None]).permute(0, 3, 1, 2)
 
 
@@ -142,7 +148,7 @@ class TSANet(ck.Reconstructor):
             for before, c in zip((bands, *WIDTHS), WIDTHS, strict=False)
         )
         self.middle = conv_chain(512, 1024, 1024)
-        self.up = nn.ModuleList(ConvUp(2 * c, c) for c in WIDTHS)
+        self.up = nn.ModuleList(ConvUp(2 * c, c, slope=0) for c in WIDTHS)
         self.decoder = nn.ModuleList(nn.Sequential(Res2(2 * c), Conv(2 * c, c, slope=0)) for c in WIDTHS)
         self.attention = nn.ModuleList(
             [
@@ -163,12 +169,12 @@ class TSANet(ck.Reconstructor):
             features = F.max_pool2d(skips[-1], 2)
         features = self.middle(features)
         for level in reversed(range(len(skips))):
-            features = torch.cat([self.up[level](features).relu_(), skips.pop()], 1)
+            features = torch.cat([self.up[level](features), skips.pop()], 1)
             features = self.attention[level](self.decoder[level](features))
         return cropped(self.conv_last(features).sigmoid(), operator)
 
 
-IMPORTER = Renamer(
+IMPORTER = ck.Renamer(
     (r"\.(uSpatial|uSpectral|mask|attn_scale|gamma)$", None),  # Constants, stored as frozen parameters.
     (r"^(tconv_down\d)\.layer1\.0", r"\1.0"),
     (r"^(tconv_down\d)\.layer2(\.0)?", r"\1.1"),

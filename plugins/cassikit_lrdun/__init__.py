@@ -5,7 +5,6 @@ from pathlib import Path
 import cassikit as ck
 from cassikit.importing import Published
 from cassikit.layers.hourglass import HOURGLASS_RULES
-from cassikit.renaming import Renamer
 from cassikit_lrdun.network import LRDUN
 
 _CHECKPOINTS = (
@@ -15,7 +14,7 @@ _TERMS = (
     "LRDUN's weights are by Huang, Guo and He (github.com/huang-he99/LRDUN), who state no licence. "
     "Cite their paper, and do not redistribute the weights."
 )
-_IMPORTER = Renamer(
+_IMPORTER = ck.Renamer(
     (r"^para_nets", None),  # Never called.
     (r"^init_x", "start"),
     (r"^init_E\.conv", "first_spectra"),
@@ -69,7 +68,8 @@ def cassikit_weights() -> dict[str, ck.Download]:
         "f2bc3333128b93eb648e2288d530098b87f3897fd414bbdd741448d1eb33b38a",
         _TERMS,
         mask_sha256="ff05655b7d7685f58b5d6711ef2f66824a8c9da17f632b5b42326d9bf496df60",
-        options={"peak": 0.8 * 2 / 28},  # Its authors bring the frame itself to a peak of 0.8.
+        # Its authors bring the frame itself to a peak of 0.8.
+        options={"peak": 0.8 * 2 / 28, "rescale": True},
     )
     return {
         "lrdun-simulation": ck.Download(

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 import cassikit as ck
 from cassikit.layers import pad_to_multiple
 from cassikit.layers.dense import Conv, small_init
-from cassikit.layers.hourglass import ChannelNorm, FeedForward, Hourglass
+from cassikit.layers.hourglass import ChannelNorm, FeedForward, Hourglass, sweeps
 
 
 class Modulation(nn.Module):
@@ -29,8 +29,14 @@ class Modulation(nn.Module):
         small_init(self.gate, self.depthwise, self.value, self.project)
 
     def forward(self, image: Tensor) -> Tensor:
-        normed = self.norm(image)
-        return self.project(self.depthwise(self.gate(normed)) * self.value(normed), image)
+        if sweeps(image, self.gate.weight) and self.project.bias is not None:
+            from cassikit.kernels.sweep import sweep
+
+            expand = torch.column_stack(self.norm.fold(torch.cat([self.gate.matrix, self.value.matrix])))
+            project = torch.column_stack([self.project.matrix, self.project.bias])
+            return sweep(image, expand, self.depthwise.weight, project, image, norm=True)
+        gate, value = (self.norm.project(image, layer.matrix) for layer in (self.gate, self.value))
+        return self.project(self.depthwise(gate) * value, image)
 
 
 class SpatialPrior(nn.Module):
@@ -69,20 +75,50 @@ def spectral_prior(bands: int, width: int) -> nn.Module:
 def orthonormal(spectra: Tensor) -> Tensor:
     """Orthonormalise the rows of `(N, K, B)` in order. Rows past the B-th have no room, and become 0."""
     count, bands = spectra.shape[1:]
-    rows = torch.linalg.qr(spectra[:, :bands].mT.to(torch.promote_types(spectra.dtype, torch.float32))).Q.mT
+    columns = spectra[:, :bands].mT.to(torch.promote_types(spectra.dtype, torch.float32))
+    rows = (householder(columns) if torch.compiler.is_exporting() else torch.linalg.qr(columns).Q).mT
     return F.pad(rows, (0, 0, 0, count - rows.shape[1]))
 
 
+def householder(columns: Tensor) -> Tensor:
+    """The Q of `torch.linalg.qr`, with the same signs, in operations that ONNX has."""
+    length, count = columns.shape[1:]
+    unit = torch.eye(length, dtype=columns.dtype, device=columns.device)
+    # The identity rides along, and ends as Qᵀ.
+    both = torch.cat([columns, unit.expand(len(columns), -1, -1)], 2)
+    for index in range(min(count, length - 1)):
+        tail = both[:, :, index] * unit[index:].sum(0)
+        lead = torch.where(tail[:, index, None] < 0, -1, 1) * tail.norm(dim=1, keepdim=True)
+        normal = F.normalize(tail + lead * unit[index], dim=1)[..., None]
+        both = both - 2 * normal * (normal.mT @ both)
+    return both[:, :count, count:].mT
+
+
 class LRDUN(ck.Reconstructor):
-    """`rank` spectra make the cube. `width` counts them together with the channels that carry features."""
+    """The network.
+
+    Args:
+        rank: the number of spectra that make the cube.
+        width: that number, and the channels that carry features.
+        rescale: give the cube the brightness that best explains the frame. The authors' weights for real
+            captures need it, as they return cubes in units of their own.
+    """
 
     default_stages = 3
 
-    def __init__(self, bands: int, stages: int, *, rank: PositiveInt = 11, width: PositiveInt = 16) -> None:
+    def __init__(
+        self,
+        bands: int,
+        stages: int,
+        *,
+        rank: PositiveInt = 11,
+        width: PositiveInt = 16,
+        rescale: bool = False,
+    ) -> None:
         super().__init__()
         if rank > width:
             raise ck.CassiError(f"lrdun: rank {rank} is more than width {width}. Raise the width.")
-        self.rank = rank
+        self.rank, self.rescale = rank, rescale
         self.start = Conv(bands + 1, bands, 1)
         self.first_spectra = nn.Sequential(
             nn.Linear(bands, bands), nn.GELU(), nn.Linear(bands, width * bands)
@@ -117,4 +153,9 @@ class LRDUN(ck.Reconstructor):
             spectra = torch.cat([orthonormal(spectra[:, : self.rank]), spectra[:, self.rank :]], 1)
             step = exact(gradient().mT, (self.spatial_steps[stage] * in_cube * spectra).mT)
             images = spatial_prior(images - step.mT.unflatten(2, operator.scene_shape))
-        return cube()
+        result = cube()
+        if self.rescale:
+            seen = operator(result)
+            gain = (seen * y).sum((1, 2)) / seen.square().sum((1, 2)).clamp_min(1e-30)
+            result = result * gain[:, None, None, None]
+        return result

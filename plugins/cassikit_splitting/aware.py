@@ -14,7 +14,7 @@ WIDTH = 64
 
 
 class DegradationAware(ck.Framework):
-    """HQS on the frame's canvas. A small network reads each stage's μ and noise level off the frame and mask."""
+    """HQS on the frame's canvas. A small network gives each stage's μ and noise level."""
 
     def __init__(self, make_denoiser: ck.MakeDenoiser, bands: int, stages: int) -> None:
         super().__init__()

@@ -60,8 +60,14 @@ def _backbone(name: str, channels: int, levels: int, pretrained: bool) -> Any:
         nearest = ", ".join(difflib.get_close_matches(name, timm.list_models())) or "see timm.list_models()"
         raise ck.CassiError(f"backbone = {name!r} is not a timm model. The nearest: {nearest}.")
     try:
-        encoder = timm.create_model(
-            name, pretrained, features_only=True, in_chans=channels, out_indices=tuple(range(levels))
+        # The getter, unlike the default wrappers, drops every layer past the last feature map.
+        encoder: Any = timm.create_model(
+            name,
+            pretrained,
+            features_only=True,
+            feature_cls="getter",
+            in_chans=channels,
+            out_indices=list(range(levels)),
         )
         with torch.no_grad():
             maps = encoder.eval()(torch.zeros(1, channels, MULTIPLE, 2 * MULTIPLE))

@@ -1,9 +1,9 @@
 """DGSMP: Huang, Dong, Yuan, Wu and Shi, "Deep Gaussian Scale Mixture Prior for Spectral Compressive
 Imaging", CVPR 2021, arXiv 2103.07152.
 
-Each stage is `x ← x − 2δ (Aᵀ(A x − y) + w · (x − u))`. Networks stand in for the mask in A and Aᵀ, and a U-net
-gives the weights w and the filters that make the local means u. The prior enters as a gradient beside the
-data term's, so there is no denoiser to swap.
+Each stage is `x ← x − 2δ (Aᵀ(A x − y) + w · (x − u))`. Networks stand in for the mask in A and Aᵀ, and a
+U-net gives the weights w and the filters that make the local means u. The prior enters as a gradient beside
+the data term's, so there is no denoiser to swap.
 """
 
 import torch
@@ -13,7 +13,6 @@ from torch import Tensor, nn
 import cassikit as ck
 from cassikit.layers import pad_to_multiple
 from cassikit.layers.dense import Conv, ResidualPair, conv_chain
-from cassikit.renaming import Renamer
 
 TAPS = 7
 WIDTHS = (32, 64, 64, 128, 128)
@@ -25,7 +24,7 @@ def learned_mask(bands: int) -> nn.Module:
 
 
 def filter_along(cube: Tensor, filters: Tensor, axis: int) -> Tensor:
-    """Each voxel's own 7-tap filter, scaled to unit length. Space repeats its edge, and the spectrum has 0."""
+    """Each voxel's own 7-tap filter, at unit length. Space is padded with its edge, the spectrum with 0."""
     pad = [0] * 2 * (3 - axis) + [TAPS // 2] * 2
     padded = F.pad(cube, pad) if axis == 1 else F.pad(cube, [*pad, 0, 0][:4], mode="replicate")
     total, squares = torch.zeros_like(cube), torch.full_like(cube, 1e-24)
@@ -95,7 +94,7 @@ class DGSMP(ck.Reconstructor):
         return cube
 
 
-IMPORTER = Renamer(
+IMPORTER = ck.Renamer(
     (r"^delta_\d", "steps"),
     (r"^(AT?)\.4\.", r"\1.5."),
     *((rf"^(AT?)\.{2 + index // 2}\.block{1 + index % 2}", rf"\1.{index + 1}") for index in range(4)),

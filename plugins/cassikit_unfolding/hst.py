@@ -7,11 +7,11 @@ for Spectral Compressive Imaging", NeurIPS 2022, arXiv 2205.10102.
 import torch
 from torch import Tensor, nn
 
+import cassikit as ck
 from cassikit.layers import pad_to_multiple
 from cassikit.layers.dense import Conv, small_init
 from cassikit.layers.grouped import grouped_attention, window_pixels
 from cassikit.layers.hourglass import HOURGLASS_RULES, ChannelNorm, FeedForward, Hourglass
-from cassikit.renaming import Renamer
 
 WINDOW = 8
 #: The windows of the benchmark's 256×320 canvas, which the position bias between windows is laid out for.
@@ -40,14 +40,19 @@ class HalfShuffleAttention(nn.Module):
     def forward(self, image: Tensor) -> Tensor:
         batch, channels, height, width = image.shape
         size = channels // self.heads
-        weight = torch.cat([self.to_q.weight * size**-0.5, self.to_kv.weight])
-        projected = self.to_q.convolve(self.norm(image), weight, None)
-        qkv = projected.permute(0, 2, 3, 1).reshape(-1, 3, self.heads, size)
+        projected = self.norm.project(image, torch.cat([self.to_q.matrix * size**-0.5, self.to_kv.matrix]))
+        q, k, v = projected.permute(0, 2, 3, 1).reshape(-1, 3, self.heads, size).unbind(1)
+
+        def attend(heads: slice, groups: Tensor, bias: Tensor) -> Tensor:
+            return grouped_attention(
+                q[:, heads], k[:, heads], v[:, heads], groups.flatten(0, 1)[None, None], bias
+            )
+
         pixels, local = window_pixels(image, WINDOW), len(self.within)
-        out = grouped_attention(*qkv[:, :, :local].unbind(1), pixels.flatten(0, 1)[None, None], self.within)
+        out = attend(slice(local), pixels, self.within)
         if self.across is not None:
             bias = self._bias_across(self.across, height // WINDOW, width // WINDOW)
-            far = grouped_attention(*qkv[:, :, local:].unbind(1), pixels.mT.flatten(0, 1)[None, None], bias)
+            far = attend(slice(local, None), pixels.mT, bias)
             out = torch.cat([out, far], 1)
         return self.to_out(out.reshape(batch, height, width, channels).permute(0, 3, 1, 2), image)
 
@@ -64,7 +69,7 @@ class HalfShuffleAttention(nn.Module):
 
 
 class HST(nn.Module):
-    """A U-net of half-shuffle attention. The noise level is one more input channel, and 0 if there is none."""
+    """A U-net of half-shuffle attention. The noise level is one more input channel, 0 by default."""
 
     def __init__(self, channels: int) -> None:
         super().__init__()
@@ -83,7 +88,7 @@ class HST(nn.Module):
         return cube + self.mapping(self.body(self.embedding(padded)))[..., : cube.shape[2], : cube.shape[3]]
 
 
-IMPORTER = Renamer(
+IMPORTER = ck.Renamer(
     (r"^fution", "start"),
     (r"^para_estimator\.fution", "features.0"),
     (r"^para_estimator\.down_sample", "features.1"),

@@ -4,9 +4,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+import cassikit as ck
 from cassikit.layers import pad_to_multiple
 from cassikit.layers.dense import Conv, ConvUp, conv_chain
-from cassikit.renaming import Renamer
 
 
 class PlainUNet(nn.Module):
@@ -15,7 +15,7 @@ class PlainUNet(nn.Module):
     def __init__(self, channels: int) -> None:
         super().__init__()
         self.encoder = nn.ModuleList(conv_chain(a, b, b) for a, b in ((channels, 32), (32, 64), (64, 128)))
-        self.up = nn.ModuleList(ConvUp(2 * width, width) for width in (64, 32))
+        self.up = nn.ModuleList(ConvUp(2 * width, width, slope=0) for width in (64, 32))
         self.decoder = nn.ModuleList(conv_chain(2 * width, width, width) for width in (64, 32))
         self.conv_last = Conv(32, channels, 1)
 
@@ -25,11 +25,11 @@ class PlainUNet(nn.Module):
             skips.append(block(F.max_pool2d(skips[-1], 2)))
         features = skips.pop()
         for up, block in zip(self.up, self.decoder, strict=True):
-            features = block(torch.cat([up(features).relu_(), skips.pop()], 1))
+            features = block(torch.cat([up(features), skips.pop()], 1))
         return cube + self.conv_last(features).tanh()[..., : cube.shape[2], : cube.shape[3]]
 
 
-IMPORTER = Renamer(
+IMPORTER = ck.Renamer(
     (r"^gamma\d", "mu"),
     *((rf"^unet{stage + 1}\.", f"denoisers.{stage}.module.") for stage in range(9)),
     *((f"dconv_down{level + 1}", f"encoder.{level}") for level in range(3)),

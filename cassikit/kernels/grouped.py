@@ -1,0 +1,176 @@
+"""`layers.grouped_attention` for inference. The scores of one block never leave the cache.
+
+Scores are held with a row for each key and the queries across the lanes, so that the softmax needs no sum
+across lanes. Blocks of keys, and rounds, merge through each token's running peak and sum.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from llvmlite import ir
+from numba import prange, types
+from numba.extending import intrinsic
+from torch import Tensor
+
+from cassikit.kernels.dense import inlined, read_rows
+from cassikit.kernels.launch import kernel
+from cassikit.kernels.matmul import PANEL, multiply, round_up, share
+from cassikit.kernels.simd import LANES, if_less, load, load_first, splat, store, store_first, vector
+
+QUERIES, KEYS = 64, 160
+LOG2_E = math.log2(math.e)
+# The Taylor series of 2^x. On |x| ≤ ½ it is good to 2e-7.
+T1, T2, T3, T4, T5, T6 = (math.log(2) ** power / math.factorial(power) for power in range(1, 7))
+
+
+def attend(queries: Tensor, keys: Tensor, values: Tensor, groups: Tensor, bias: Tensor | None) -> Tensor:
+    out = queries.new_empty(*queries.shape[:2], values.shape[2])
+    sums = queries.new_zeros(*queries.shape[:2], 2)
+    bias = queries.new_empty(0, 0, 0) if bias is None else F.pad(bias.mT, (0, -groups.shape[3] % QUERIES))
+    scratch = queries.new_empty(
+        torch.get_num_threads(), 6, KEYS * round_up(max(QUERIES, keys.shape[2], out.shape[2]))
+    )
+    parts = [item for part in (queries, keys, values) for item in _strided(part)]
+    for one_round in groups:
+        _attend(*parts, keys.shape[2], one_round, bias, scratch, sums, out)
+    return out
+
+
+def _strided(part: Tensor) -> tuple[Tensor, tuple[int, int]]:
+    """The memory that a slice spans, with its strides from token to token and head to head."""
+    part = part if part.stride(2) == 1 else part.contiguous()
+    span = 1 + sum((size - 1) * stride for size, stride in zip(part.shape, part.stride(), strict=True))
+    return part.as_strided((span,), (1,)), (part.stride(0), part.stride(1) if part.shape[1] > 1 else 0)
+
+
+@intrinsic
+def _whole_power(typing: Any, value: Any) -> Any:
+    """The whole part n of each lane, towards zero, and 2ⁿ."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        floats, integers = arguments[0].type, ir.VectorType(ir.IntType(32), LANES)
+        whole = builder.fptosi(arguments[0], integers)
+        power = builder.shl(builder.add(whole, integers([127] * LANES)), integers([23] * LANES))
+        results = builder.sitofp(whole, floats), builder.bitcast(power, floats)
+        return context.make_tuple(builder, signature.return_type, results)
+
+    return types.UniTuple(vector, 2)(vector), generate
+
+
+@intrinsic
+def _column(typing: Any, array: Any, offset: Any, stride: Any) -> Any:
+    """A vector of values that lie `stride` apart."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        address = builder.gep(context.make_array(array)(context, builder, arguments[0]).data, arguments[1:2])
+        result = context.get_value_type(vector)(None)
+        for lane in range(LANES):
+            result = builder.insert_element(result, builder.load(address), ir.IntType(32)(lane))
+            address = builder.gep(address, arguments[2:])
+        return result
+
+    return vector(array, types.int64, types.int64), generate
+
+
+@inlined
+def exp_of_negative(x: Any) -> Any:
+    """eˣ for x ≤ 0. It stops at 2⁻⁶⁰, which keeps the slow subnormal numbers out of later products."""
+    x = x * LOG2_E
+    x = if_less(x, -60, -60, x)
+    whole, power = _whole_power(x - 0.5)
+    x -= whole
+    return power * (1 + x * (T1 + x * (T2 + x * (T3 + x * (T4 + x * (T5 + x * T6))))))
+
+
+@inlined
+def _exponentiate(scores: Any, count: int, columns: int, bias: Any, at: int, totals: Any) -> None:
+    """Replace scores by `exp(score + bias − peak)`. `totals` gets each query's peak, and then its sum."""
+    for j in range(0, columns, LANES):
+        peak, total = splat(-np.inf), splat(0)
+        for key in range(count):
+            score = load(scores, key * QUERIES + j)
+            if len(bias):
+                score += load(bias, at + key * bias.shape[2] + j)
+                store(scores, key * QUERIES + j, score)
+            peak = if_less(peak, score, score, peak)
+        for key in range(count):
+            weight = exp_of_negative(load(scores, key * QUERIES + j) - peak)
+            store(scores, key * QUERIES + j, weight)
+            total += weight
+        store(totals, j, peak)
+        store(totals, QUERIES + j, total)
+
+
+@inlined
+def _merge(tokens: Any, head: int, mixed: Any, pitch: int, totals: Any, sums: Any, out: Any) -> None:
+    size = out.shape[2]
+    for index, token in enumerate(tokens):
+        peak, total = totals[index], totals[QUERIES + index]
+        before, old, new, kept = sums[token, head, 0], sums[token, head, 1], np.float32(1), 0
+        if old != 0:
+            kept, gap = size, np.exp(-abs(peak - before))
+            old, new, peak = (old * gap, new, peak) if peak > before else (old, gap, before)
+        total = old + new * total
+        sums[token, head, 0], sums[token, head, 1] = peak, total
+        old, new, at = old / total, new / total, (token * out.shape[1] + head) * size
+        for j in range(0, size, LANES):
+            value = load(mixed, index * pitch + j) * new + load_first(out, at + j, kept - j) * old
+            store_first(out, at + j, value, size - j)
+
+
+@inlined
+def _attend_pieces(
+    pieces: Any, q: Any, q_strides: Any, k: Any, k_strides: Any, v: Any, v_strides: Any, size: int,
+    groups: Any, bias: Any, scratch: Any, sums: Any, out: Any,
+) -> None:  # fmt: skip
+    length, heads, blocks = groups.shape[2], out.shape[1], -(-groups.shape[2] // QUERIES)
+    k_pitch, v_pitch = -(-size // LANES) * LANES, -(-out.shape[2] // PANEL) * PANEL
+    queries, keys, values, scores, mixed, totals = (
+        scratch[0],
+        scratch[1],
+        scratch[2],
+        scratch[3],
+        scratch[4],
+        scratch[5],
+    )
+    for piece in pieces:
+        head, first = piece // blocks % heads, piece % blocks * QUERIES
+        members = groups[head % len(groups), piece // blocks // heads]
+        asking = members[first : first + QUERIES]
+        columns = -(-len(asking) // PANEL) * PANEL
+        for index in range(columns):
+            at = asking[min(index, len(asking) - 1)] * q_strides[0] + head * q_strides[1]
+            read_rows(q, at, size, 1, keys, index * k_pitch, k_pitch)
+        for channel in range(size):
+            for index in range(0, columns, LANES):
+                store(queries, channel * QUERIES + index, _column(keys, index * k_pitch + channel, k_pitch))
+        for start in range(0, length, KEYS):
+            count = min(KEYS, length - start)
+            for index, token in enumerate(members[start : start + count]):
+                read_rows(
+                    k, token * k_strides[0] + head * k_strides[1], size, 1, keys, index * k_pitch, k_pitch
+                )
+                at = token * v_strides[0] + head * v_strides[1]
+                read_rows(v, at, out.shape[2], 1, values, index * v_pitch, v_pitch)
+            multiply(keys, k_pitch, 1, queries, QUERIES, scores, QUERIES, count, columns, size, False)
+            _exponentiate(
+                scores, count, columns, bias, (head * length + start) * bias.shape[2] + first, totals
+            )
+            multiply(scores, 1, QUERIES, values, v_pitch, mixed, v_pitch, len(asking), v_pitch, count, False)
+            _merge(asking, head, mixed, v_pitch, totals, sums, out)
+
+
+@kernel
+def _attend(
+    q: Any, q_strides: Any, k: Any, k_strides: Any, v: Any, v_strides: Any, size: int, groups: Any,
+    bias: Any, scratch: Any, sums: Any, out: Any,
+) -> None:  # fmt: skip
+    count = out.shape[1] * groups.shape[1] * -(-groups.shape[2] // QUERIES)
+    for worker in prange(len(scratch)):
+        pieces = share(count, worker, len(scratch))
+        _attend_pieces(
+            pieces, q, q_strides, k, k_strides, v, v_strides, size, groups, bias, scratch[worker], sums, out
+        )
