@@ -18,6 +18,7 @@ from cassikit.calibration.search import (
     TILT,
     TURN,
     UNKNOWNS,
+    Estimate,
     Search,
 )
 from cassikit.camera.alignment import Alignment
@@ -29,23 +30,14 @@ from cassikit.operators.single import SingleDisperser
 
 #: With fewer usable patches than this, nothing can be told.
 FEWEST_PATCHES = 16
-_POOL = 800
+_POOL, _MOST_KNOTS = 800, 48
 _RIGID = (ACROSS, ALONG, TURN, STRETCH)
-# The unknowns in the order in which they are given up, if that raises the log variance by less than
-# `_NEGLIGIBLE`. So small a gain may come from the scene's texture, and would not show in the cube.
-_DOUBTED = (
-    (BLUR_ALONG,),
-    (BLUR_ACROSS,),
-    (TILT,),
-    (TURN,),
-    (ALONG, STRETCH),
-    (STRETCH,),
-    (ALONG,),
-    (ACROSS,),
-)
-_NEGLIGIBLE = 0.015
-# A larger change needs more to show for it.
-_PER_PIXEL = 0.04
+# What a change must take off the mean log variance to be believed: so much for each unknown, and so much more
+# for each pixel of it. Smaller gains can come from the scene's texture, which a blurred mask mimics best.
+_PER_UNKNOWN = 0.01
+_PER_PIXEL = torch.tensor([0.01, 0.015, 0.01, 0.015, 0.04, 0.05, 0.05])
+# The order in which unknowns are put in doubt.
+_DOUBTED = ([TILT], [BLUR_ALONG], [BLUR_ACROSS], [TURN], [ALONG, STRETCH], [STRETCH], [ALONG], [ACROSS])
 
 
 class Evidence(NamedTuple):
@@ -66,8 +58,7 @@ def start_search(captures: Sequence[Capture], camera: Camera) -> Search:
     ]
     masks = turn(as_float_tensor(camera.mask.reshape(-1, *camera.mask.shape[-2:])))
     shifts = torch.tensor(camera.band_shifts)
-    lag = max(1, round(float(shifts.max() - shifts.min()) / max(camera.bands - 1, 1)))
-    patches = Patches.cut(frames, masks, torch.tensor(camera.response or [1.0] * camera.bands), lag)
+    patches = Patches.cut(frames, masks, torch.tensor(camera.response or [1.0] * camera.bands), camera.lag)
     return Search(patches, Geometry(_turned(camera.alignment, camera.direction, back=False), shifts))
 
 
@@ -98,27 +89,27 @@ def settle(search: Search, change: Tensor) -> Tensor:
     change = min(tried, key=lambda estimate: float(pool.costs(estimate.change).mean())).change
     search = _with_best_outside(pool.whitened(change), change)
     clear = search.on_clearest(change, min(max(2 * len(pool.patches) // 5, 48), 300))
-    free, best = UNKNOWNS, clear.refine(change, UNKNOWNS, rounds=10)
-    for doubted in _DOUBTED:
-        fewer = tuple(unknown for unknown in free if unknown not in doubted)
-        without = clear.refine(best.change.index_fill(0, torch.tensor(doubted), 0), fewer, rounds=2)
-        if without.cost < best.cost + _NEGLIGIBLE + _PER_PIXEL * best.change[list(doubted)].abs().sum():
-            free, best = fewer, without
-    return best.change
+    best = clear.refine(change, UNKNOWNS, rounds=10)
+    options = [_pruned(clear, best, UNKNOWNS)]
+    if best.change[BLUR_ALONG] > 0.3:
+        rigid = tuple(unknown for unknown in UNKNOWNS if unknown not in (STRETCH, TILT))
+        options.append(_pruned(clear, clear.refine(smeared, rigid, rounds=10), rigid))
+    return min(options, key=_doubted_cost).change
 
 
 def weigh(search: Search, change: Tensor) -> Evidence:
     """The evidence for a change. Each patch may take any spectrum, so that spiky ones raise no alarm."""
-    few = search.on(160).whitened(change)
-    return _compare(few, torch.zeros_like(change), few, change)
+    bands = len(search.start.shifts)
+    knots = min(bands, _MOST_KNOTS)
+    patches = replace(search.on(160).patches, spectra=hats(torch.linspace(0, knots - 1, bands), knots))
 
+    def costs(change: Tensor) -> Tensor:
+        images = patches.images(search.geometry(change))
+        whitened = patches.whitened(images, slopes=False)
+        return whitened.variances(whitened.fit(images, slopes=False)).log()
 
-def weigh_pattern(search: Search, change: Tensor) -> Evidence:
-    """The evidence that the frames show this mask at all, against the same mask far out of place."""
-    few = search.on(160).whitened(change)
-    masks = few.patches.masks
-    decoy = masks.roll((masks.shape[1] // 3, masks.shape[2] // 3), (1, 2))
-    return _compare(replace(few, patches=replace(few.patches, masks=decoy)), change, few, change)
+    gains = costs(torch.zeros_like(change)) - costs(change)
+    return Evidence(float(gains.mean()), float(gains.std()) / math.sqrt(len(gains)))
 
 
 def changed(camera: Camera, search: Search, change: Tensor) -> Camera:
@@ -150,14 +141,20 @@ def estimate_noise(search: Search, change: Tensor, peak: float) -> Noise:
     return Noise("gaussian", float(f"{math.sqrt(constant[1] / 0.85) * peak:.3g}"))
 
 
-def _compare(before: Search, old: Tensor, after: Search, new: Tensor) -> Evidence:
-    def costs(search: Search, change: Tensor) -> Tensor:
-        bands = len(search.start.shifts)
-        spectra = hats(torch.linspace(0, min(bands, 48) - 1, bands), min(bands, 48))
-        return replace(search, patches=replace(search.patches, spectra=spectra)).costs(change, slopes=False)
+def _pruned(search: Search, best: Estimate, free: tuple[int, ...]) -> Estimate:
+    """An estimate less the unknowns that do not earn their place."""
+    for doubted in _DOUBTED:
+        fewer = tuple(unknown for unknown in free if unknown not in doubted)
+        if fewer != free:
+            without = search.refine(best.change.index_fill(0, torch.tensor(doubted), 0), fewer, rounds=3)
+            if _doubted_cost(without) <= _doubted_cost(best):
+                free, best = fewer, without
+    return best
 
-    gains = costs(before, old) - costs(after, new)
-    return Evidence(float(gains.mean()), float(gains.std()) / math.sqrt(len(gains)))
+
+def _doubted_cost(estimate: Estimate) -> float:
+    change = estimate.change
+    return estimate.cost + float(_PER_UNKNOWN * change.count_nonzero() + _PER_PIXEL @ change.abs())
 
 
 def _with_best_outside(search: Search, change: Tensor) -> Search:

@@ -143,11 +143,11 @@ class Patches:
         mix = torch.cholesky_solve(design.mT @ target, factor)
         return Fit(design, factor, mix, (target - design @ mix)[..., 0])
 
-    def whitened(self, images: Tensor) -> Self:
+    def whitened(self, images: Tensor, slopes: bool = True) -> Self:
         """These patches, each with the whitening that leaves it the least residual."""
         shares = torch.tensor([1.0, 0.6, 0.25])
         trials = [replace(self, whitening=share.expand(len(self))) for share in shares]
-        variances = torch.stack([trial.fit(images).variances for trial in trials])
+        variances = torch.stack([trial.fit(images, slopes).variances for trial in trials])
         return replace(self, whitening=shares[variances.argmin(0)])
 
     def mixed(self, images: Tensor, fit: Fit) -> Tensor:
@@ -165,13 +165,18 @@ class Patches:
         above, beside = (math.ceil(2 * sigma**2) for sigma in alignment.blur)
         rows = self.corners[:, 0, None, None] + torch.arange(-above, ROWS + above)[:, None]
         columns = self.corners[:, 1, None, None] + torch.arange(offsets.start - beside, offsets.stop + beside)
+        # Past the scene's edge the blur sees that edge again, and no light comes from there.
+        height, width = self.masks.shape[1:]
+        inside = columns.clamp(0, width - 1)
         drifts = alignment.drift(F.pad(shifts[:, None], (1, 0)))[:, 0, None, None]
-        masks = self.masks[:, None].expand(len(shifts), -1, -1, -1)
         seen = alignment.sample(
-            masks, rows.flatten(0, 1) - drifts, columns.repeat_interleave(rows.shape[1], 0)[:, 0]
+            self.masks[:, None].expand(len(shifts), -1, -1, -1),
+            rows.clamp(0, height - 1).flatten(0, 1) - drifts,
+            inside.expand(-1, rows.shape[1], -1).flatten(0, 1),
         )
-        seen = blurred(seen.view(len(shifts), len(self), rows.shape[1], -1), alignment.blur)
-        seen = seen * ((columns >= 0) & (columns < self.masks.shape[-1]))
+        seen = blurred(seen.view(len(shifts), len(self), rows.shape[1], -1), alignment.blur) * (
+            inside == columns
+        )
         return seen[..., above : above + ROWS, beside : beside + len(offsets)].flatten(1, 2)
 
     def _slopes(self) -> Tensor:

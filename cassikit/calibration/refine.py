@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from cassikit.calibration import geometry
-from cassikit.calibration.locate import place
+from cassikit.calibration.locate import place, shows_pattern
 from cassikit.calibration.patches import COLUMNS, ROWS
 from cassikit.calibration.search import Search
 from cassikit.camera.capture import Capture, as_list, check_fit, read_capture
@@ -21,7 +21,7 @@ from cassikit.files.sources import PathLike, Source
 logger = logging.getLogger(__name__)
 
 # In the units of `Evidence`. A camera that is right shows under 0.02, and one a quarter-pixel off over 0.1.
-_SUSPECT, _CLEAR, _VISIBLE = 0.05, 0.08, 0.06
+_SUSPECT, _CLEAR = 0.05, 0.08
 _SLIPS = {
     "mirrored left to right": lambda mask: mask[..., ::-1],
     "mirrored top to bottom": lambda mask: mask[..., ::-1, :],
@@ -69,10 +69,9 @@ def refine(captures: Sequence[Capture], camera: Camera) -> Camera:
             f"{captures[0].name} has too few lit pixels to calibrate from. Give frames in which the scene "
             "fills at least 64×64 pixels, or several frames."
         )
-    change = geometry.glance(search)
-    if not geometry.weigh_pattern(search, change).exceeds(_VISIBLE):
-        raise CassiError(_no_pattern(captures, camera))
-    change = geometry.settle(search, change)
+    if not any(shows_pattern(capture, camera) for capture in captures):
+        raise CassiError(_no_pattern(captures[0], camera))
+    change = geometry.settle(search, geometry.glance(search))
     noise = geometry.estimate_noise(search, change, float(captures[0].frame.abs().max()))
     refined = replace(geometry.changed(camera, search, change), noise=noise)
     logger.info("Calibrated: %s. The noise is about %s.", describe(refined, camera), noise)
@@ -84,10 +83,10 @@ def correct_if_clear(capture: Capture, camera: Camera) -> Camera:
     search = _search([capture], camera) if camera.kind == SINGLE_DISPERSER else None
     if search is None:
         return camera
-    change = geometry.glance(search)
-    if not geometry.weigh_pattern(search, change).exceeds(_VISIBLE):
-        logger.warning("Warning: %s", _no_pattern([capture], camera))
+    if not shows_pattern(capture, camera):
+        logger.warning("Warning: %s", _no_pattern(capture, camera))
         return camera
+    change = geometry.glance(search)
     if not geometry.weigh(search, change).exceeds(_SUSPECT):
         return camera
     change = geometry.settle(search, change)
@@ -125,16 +124,13 @@ def _search(captures: Sequence[Capture], camera: Camera) -> Search | None:
     return search if len(search.patches) >= geometry.FEWEST_PATCHES else None
 
 
-def _no_pattern(captures: Sequence[Capture], camera: Camera) -> str:
-    """Why the frames might not show the mask. One that was saved the wrong way round is an error."""
+def _no_pattern(capture: Capture, camera: Camera) -> str:
+    """Why the frame might not show the mask. One that was saved the wrong way round is an error."""
     for slip, undo in _SLIPS.items():
         mask = undo(camera.mask)
-        search = _search(captures, replace(camera, mask=mask)) if mask.shape == camera.mask.shape else None
-        if search and geometry.weigh_pattern(search, search.on(32).coarse()).exceeds(2 * _VISIBLE):
-            raise CassiError(
-                f"{captures[0].name} shows this mask {slip}. Save the mask as the sensor sees it."
-            )
+        if mask.shape == camera.mask.shape and shows_pattern(capture, replace(camera, mask=mask)):
+            raise CassiError(f"{capture.name} shows this mask {slip}. Save the mask as the sensor sees it.")
     return (
-        f"{captures[0].name} shows no clear trace of this mask's pattern, so its cube cannot be trusted. "
+        f"{capture.name} shows no clear trace of this mask's pattern, so its cube cannot be trusted. "
         "The mask may be another camera's or more than 4 px out of place, or the frame may be very noisy."
     )

@@ -13,7 +13,7 @@ _Blur = Annotated[float, Field(ge=0, le=MAX_BLUR)]
 
 
 class Alignment(BaseModel):
-    """The mask is blurred, turned about its centre and then moved, bilinearly. The cube stays put.
+    """The mask is turned about its centre and moved, bilinearly, and then blurred. The cube stays put.
 
     Attributes:
         shift: pixels down and to the right.
@@ -33,16 +33,15 @@ class Alignment(BaseModel):
 
     def apply(self, masks: Tensor, travel: Tensor) -> Tensor:
         """Move `(S, 1 or B, H, W)` masks. `travel`, `(B, 2)`, is each band's dispersion, down and right."""
-        masks = blurred(masks, self.blur)
         if self.shift == (0, 0) and self.rotation == self.tilt == 0:
-            return masks
+            return blurred(masks, self.blur)
         rows, columns = torch.arange(masks.shape[2])[:, None], torch.arange(masks.shape[3])
         if self.tilt == 0:
-            return self.sample(masks, rows, columns)
+            return blurred(self.sample(masks, rows, columns), self.blur)
         moved = masks.new_empty(len(masks), len(travel), *masks.shape[2:])
         for band, (down, right) in enumerate(self.drift(travel)):
             plane = masks[:, band % masks.shape[1], None]
-            moved[:, band] = self.sample(plane, rows - down, columns - right)[:, 0]
+            moved[:, band] = blurred(self.sample(plane, rows - down, columns - right)[:, 0], self.blur)
         return moved
 
     def drift(self, travel: Tensor) -> Tensor:

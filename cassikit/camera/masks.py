@@ -25,7 +25,8 @@ def read_mask(source: Source, bands: int | None = None, size: tuple[int, int] | 
     name = label(source, "mask")
     stored = load(source, "mask", (2, 3))
     values = stored.values
-    if values.ndim == 3 and values.shape[2] in (3, 4) and bands != values.shape[2] and not stored.labelled:
+    is_rgb = values.shape[-1] in (3, 4) and bands != values.shape[-1] and not stored.labelled
+    if values.ndim == 3 and (is_rgb or len(values) == 1):
         values = load(source, "mask", (2,)).values
     elif values.ndim == 3:
         values = bands_last(stored, name, bands, size)

@@ -71,6 +71,11 @@ class Camera:
         """How far each band moves along the dispersion, in pixels."""
         return self.shifts or tuple(self.step * band for band in range(self.bands))
 
+    @property
+    def lag(self) -> int:
+        """The mean step as a whole number of pixels, at least 1."""
+        return max(1, round((max(self.band_shifts) - min(self.band_shifts)) / max(self.bands - 1, 1)))
+
     @cached_property
     def frame_shape(self) -> tuple[int, int]:
         """The size of a frame that holds all the light."""

@@ -102,7 +102,7 @@ def _read_tiff(path: Path) -> Stored:
         notes = (file.shaped_metadata or [{}])[0]
         page = series.keyframe
         if page.photometric == tifffile.PHOTOMETRIC.PALETTE and not file.is_imagej:
-            values, axes = np.asarray(page.colormap).T[values], axes + "S"
+            values, axes = (np.asarray(page.colormap).T >> 8).astype(np.uint8)[values], axes + "S"
         if "S" in axes and (page.photometric != tifffile.PHOTOMETRIC.MINISBLACK or page.samplesperpixel == 2):
             values, axes = grey(np.moveaxis(values, axes.index("S"), -1), path), axes.replace("S", "")
     stored = Stored(values, band_axis=LAST if axes.endswith("S") else FIRST, labelled="Q" not in axes)

@@ -13,6 +13,8 @@ from cassikit.files.stored import reading
 SHORTEST, LONGEST = 100, 20_000
 _MAX_BYTES = 2**20
 _NUMBER = re.compile(r"(\+?\d+(?:[.,]\d*)?(?:e[-+]?\d+)?)\s*(?:nm|[uµμ]m)?", re.IGNORECASE)
+_THOUSANDS = re.compile(r"(?<=^\d)[\s.,'](?=\d{3}[.,]\d+$)")
+_BROKEN = re.compile(r"[-+]?(nan|inf\w*|n/?a|null)|#[\w/]+[!?]?|(\w+ )?[\W\d]*\d{3}[\W\d]*", re.IGNORECASE)
 
 
 def in_nanometres(values: Iterable[float]) -> tuple[float, ...] | None:
@@ -37,7 +39,9 @@ def read_wavelength_list(path: Path) -> tuple[float, ...]:
             for delimiter in ";\t,"
         }
     tables[" "] = [re.split(r"[,;]?\s+", re.sub(r"[][(){}]", " ", line).strip(" ,;\t")) for line in lines]
-    found = {listed for table in tables.values() for listed in _lists(table)}
+    candidates = {numbers for table in tables.values() for numbers in _lists(table)}
+    # Beside a list in nm, small numbers are more likely a response than micrometres.
+    found = {numbers for numbers in candidates if numbers[0] >= SHORTEST} or candidates
     if not found:
         raise CassiError(
             f"{path} holds no list of wavelengths. Give one row or one column of rising numbers in nm, "
@@ -51,20 +55,35 @@ def read_wavelength_list(path: Path) -> tuple[float, ...]:
             f"{path} holds several lists that could be the wavelengths, such as those starting at "
             f"{first[0]:g} and {second[0]:g}. Keep a single row or column."
         )
-    return found.pop()
+    return in_nanometres(found.pop()) or ()
 
 
 def _lists(table: list[list[str]]) -> Iterable[tuple[float, ...]]:
     """Each row and column whose numbers could be the wavelengths."""
     rows = [row for row in table if any(row)]
-    for cells in [*rows, *zip_longest(*rows, fillvalue="")]:
-        matches = [_NUMBER.fullmatch(cell) for cell in cells]
-        places = [place for place, match in enumerate(matches) if match]
-        listed = in_nanometres(float(match[1].replace(",", ".")) for match in matches if match)
-        # Text among the numbers, or text with digits just beside them, is a band that could not be read.
-        unbroken = len(places) > 1 and not any(
-            cell and not match and (places[0] < place < places[-1] or re.match(r"\W*\d{3}", cell))
-            for place, (cell, match) in enumerate(zip(cells, matches, strict=True))
-        )
-        if listed and unbroken and all(before < after for before, after in pairwise(listed)):
-            yield listed
+    columns = [list(column) for column in zip_longest(*rows, fillvalue="")]
+    for lines, crossing in ((rows, columns), (columns, rows)):
+        counts = [sum(_number(cell) is not None for cell in line) for line in crossing]
+        for cells in lines:
+            numbers = {
+                place: value for place, cell in enumerate(cells) if (value := _number(cell)) is not None
+            }
+            listed = in_nanometres(numbers.values())
+            if not listed or len(listed) < 2 or any(before >= after for before, after in pairwise(listed)):
+                continue
+            # Whatever stands where a band should, such as n/a, must not pass for a header.
+            first, last = min(numbers), max(numbers)
+            lost = (
+                (cell and first < place < last)
+                or _BROKEN.fullmatch(cell)
+                or (place in (first - 1, last + 1) and counts[place] == counts[first] - 1 > 0)
+                for place, cell in enumerate(cells)
+                if place not in numbers
+            )
+            if not any(lost):
+                yield tuple(numbers.values())
+
+
+def _number(cell: str) -> float | None:
+    match = _NUMBER.fullmatch(_THOUSANDS.sub("", cell))
+    return float(match[1].replace(",", ".")) if match else None

@@ -43,3 +43,4 @@ class DualDisperser(ck.Operator):
             )
         prism = ck.SingleDisperser(torch.ones_like(masks[0, 0, :, spread:]), bands, step, shifts=shifts)
         super().__init__(aperture.turn_back(prism.align(masks)), bands, wavelengths=wavelengths, valid=valid)
+        self.step = aperture.step

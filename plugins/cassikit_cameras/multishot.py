@@ -46,7 +46,7 @@ class MultiShot(ck.Operator):
         mean = shot.masks.mean(0, keepdim=True)
         super().__init__(mean, bands, wavelengths=wavelengths, valid=valid)
         self.register_buffer("deviations", (shot.masks - mean)[None])
-        self.shots = len(masks)
+        self.shots, self.step = len(masks), shot.step
         self.shot = shot.replace(mask=mean.detach())
 
     @property
