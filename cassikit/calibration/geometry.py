@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from cassikit.calibration.patches import Geometry, Patches, hats
+from cassikit.calibration.patches import Geometry, Patches
 from cassikit.calibration.search import (
     ACROSS,
     ALONG,
@@ -30,7 +30,7 @@ from cassikit.operators.single import SingleDisperser
 
 #: With fewer usable patches than this, nothing can be told.
 FEWEST_PATCHES = 16
-_POOL, _MOST_KNOTS = 800, 48
+_POOL, _FINE_KNOTS, _MOST_KNOTS = 800, 10, 48
 _RIGID = (ACROSS, ALONG, TURN, STRETCH)
 # What a change must take off the mean log variance to be believed: so much for each unknown, and so much more
 # for each pixel of it. Smaller gains can come from the scene's texture, which a blurred mask mimics best.
@@ -89,6 +89,8 @@ def settle(search: Search, change: Tensor) -> Tensor:
     change = min(tried, key=lambda estimate: float(pool.costs(estimate.change).mean())).change
     search = _with_best_outside(pool.whitened(change), change)
     clear = search.on_clearest(change, min(max(2 * len(pool.patches) // 5, 48), 300))
+    # A stiff spectrum finds the way, but would bend the step to fit a steep one.
+    clear = replace(clear, patches=replace(clear.patches, knots=_FINE_KNOTS))
     best = clear.refine(change, UNKNOWNS, rounds=10)
     options = [_pruned(clear, best, UNKNOWNS)]
     if best.change[BLUR_ALONG] > 0.3:
@@ -99,9 +101,7 @@ def settle(search: Search, change: Tensor) -> Tensor:
 
 def weigh(search: Search, change: Tensor) -> Evidence:
     """The evidence for a change. Each patch may take any spectrum, so that spiky ones raise no alarm."""
-    bands = len(search.start.shifts)
-    knots = min(bands, _MOST_KNOTS)
-    patches = replace(search.on(160).patches, spectra=hats(torch.linspace(0, knots - 1, bands), knots))
+    patches = replace(search.on(160).patches, knots=_MOST_KNOTS)
 
     def costs(change: Tensor) -> Tensor:
         images = patches.images(search.geometry(change))
@@ -118,12 +118,18 @@ def changed(camera: Camera, search: Search, change: Tensor) -> Camera:
         return camera
     alignment, shifts = _with_best_outside(search.on(_POOL), change).geometry(change)
     ratio = float(shifts.max() / search.start.shifts.max()) if shifts.any() else 1.0
-    return replace(
+    after = replace(
         camera,
         alignment=_turned(alignment, camera.direction, back=True),
         step=round(camera.step * ratio, 5),
         shifts=camera.shifts and tuple(round(shift * ratio, 4) for shift in camera.shifts),
     )
+    if camera.sensor.origin is None or camera.direction in ("right", "down"):
+        return after
+    # Band 0 keeps its place at the frame's far end, so a longer frame starts earlier.
+    (top, left), before, now = camera.sensor.origin, camera.frame_shape, after.frame_shape
+    origin = top + before[0] - now[0], left + before[1] - now[1]
+    return replace(after, sensor=replace(camera.sensor, origin=origin))
 
 
 def estimate_noise(search: Search, change: Tensor, peak: float) -> Noise:

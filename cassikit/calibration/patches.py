@@ -18,8 +18,6 @@ from torch import Tensor
 from cassikit.camera.alignment import Alignment, blurred
 
 ROWS, COLUMNS = 12, 16
-#: The knots of a patch's piecewise-linear spectrum.
-KNOTS = 6
 _MOST_PER_FRAME = 2500
 
 
@@ -54,7 +52,7 @@ class Patches:
 
     Attributes:
         masks: `(1 or B, H, W)`, as recorded.
-        spectra: `(knots, B)`, the basis.
+        response: `(B,)`, the camera's.
         lag: each pixel is taken less the one this far to its left. Neighbours a step apart sum nearly the
             same light, so this cancels most of the scene's texture and keeps the mask's. Each row is then
             taken less the one above, or a blurred mask would win by mimicking the scene's shading.
@@ -65,12 +63,14 @@ class Patches:
     """
 
     masks: Tensor
-    spectra: Tensor
+    response: Tensor
     lag: int
     corners: Tensor
     values: Tensor
     valid: Tensor
     whitening: Tensor
+    #: The knots of a patch's piecewise-linear spectrum.
+    knots: int = 6
 
     @classmethod
     def cut(cls, frames: Sequence[tuple[Tensor, Tensor]], masks: Tensor, response: Tensor, lag: int) -> Self:
@@ -88,9 +88,8 @@ class Patches:
                 grid[:, 1, None, None] + torch.arange(COLUMNS + lag),
             )
             parts.append((grid, frame[index] / frame.abs().max(), valid[index], torch.ones(len(grid))))
-        knots = min(KNOTS, len(response))
-        spectra = hats(torch.linspace(0, knots - 1, len(response)), knots) * response / response.max()
-        patches = cls(masks / masks.max(), spectra, lag, *map(torch.cat, zip(*parts, strict=True)))
+        corners, values, valids, whitening = map(torch.cat, zip(*parts, strict=True))
+        patches = cls(masks / masks.max(), response / response.max(), lag, corners, values, valids, whitening)
         usable = (patches.valid.mean((1, 2)) > 0.8) & (patches.target.square().mean(1) > 1e-10)
         order = torch.randperm(len(usable), generator=generator)
         return patches.select(order[usable[order]])
@@ -108,6 +107,12 @@ class Patches:
         lit = int((energies > 3 * energies.quantile(0.1)).sum())
         ranks = self.values.mean((1, 2)).argsort(descending=True, stable=True)
         return self.select(ranks[: max(count, min(lit, len(self) // 2))].sort().values[:count])
+
+    @cached_property
+    def spectra(self) -> Tensor:
+        """`(knots, B)`, the basis as the camera sees it."""
+        knots = min(self.knots, len(self.response))
+        return hats(torch.linspace(0, knots - 1, len(self.response)), knots) * self.response
 
     @cached_property
     def target(self) -> Tensor:

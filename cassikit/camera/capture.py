@@ -56,8 +56,14 @@ def read_capture(source: Source, camera: Camera) -> Capture:
         )
     if camera.sensor.origin is not None:
         (top, left), (rows, columns) = camera.sensor.origin, camera.frame_shape
-        window = slice(top, top + rows), slice(left, left + columns)
-        frame, valid = frame[window], valid[window]
+        if min(top, left, frame.shape[0] - top - rows, frame.shape[1] - left - columns) < -SLACK:
+            raise CassiError(
+                f"{name} is {times(frame.shape)}, too small for the camera's {rows}×{columns} frame at row {top}, "
+                f"column {left}. Give the whole sensor's frame, or take `origin` out of the camera."
+            )
+        # What falls just off the sensor counts as dead pixels.
+        window = slice(top + SLACK, top + SLACK + rows), slice(left + SLACK, left + SLACK + columns)
+        frame, valid = np.pad(frame, SLACK)[window], np.pad(valid, SLACK)[window]
     return Capture(torch.from_numpy(frame), None if valid.all() else torch.from_numpy(valid).float(), name)
 
 

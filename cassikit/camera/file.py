@@ -5,18 +5,22 @@ from typing import Annotated, Any, Literal
 
 import numpy as np
 import tomli_w
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, NonNegativeInt
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat
 
 from cassikit.atomic import atomic
 from cassikit.camera.alignment import Alignment
+from cassikit.camera.capture import SLACK
 from cassikit.camera.flags import RANGE, make_camera
 from cassikit.camera.model import SINGLE_DISPERSER, Camera
 from cassikit.camera.sensor import Sensor
 from cassikit.errors import CassiError
 from cassikit.files.api import check_finite, protect_inputs, read_image
 from cassikit.files.sources import files_of
+from cassikit.limits import MAX_SIDE
 from cassikit.operators.noise import Noise
 from cassikit.spec import read_toml, validate
+
+_Place = Annotated[int, Field(ge=-SLACK, le=MAX_SIDE)]
 
 
 class CameraFile(BaseModel):
@@ -38,7 +42,7 @@ class CameraFile(BaseModel):
     flat: str | None = None
     dead: str | None = None
     saturation: float | None = None
-    origin: tuple[NonNegativeInt, NonNegativeInt] | None = None
+    origin: tuple[_Place, _Place] | None = None
     alignment: Alignment = Alignment()
 
 

@@ -12,8 +12,8 @@ from pathlib import Path
 import numpy as np
 
 from cassikit.camera.masks import Mask, read_mask
-from cassikit.camera.model import HEADINGS, Camera
-from cassikit.errors import CassiError, unknown
+from cassikit.camera.model import Camera
+from cassikit.errors import CassiError
 from cassikit.files.sources import SUFFIXES, PathLike, Source, files_of, label, load, path_of
 from cassikit.files.wavelengths import LONGEST, SHORTEST, in_nanometres, read_wavelength_list
 from cassikit.limits import MAX_BANDS, MAX_SIDE
@@ -75,8 +75,6 @@ def make_camera(
             f"--step {step:g} is out of range. Give a positive step that spreads the bands over at most "
             f"{MAX_SIDE} pixels, with --direction left or up if longer wavelengths move that way."
         )
-    if direction not in HEADINGS:
-        raise unknown("direction", direction, HEADINGS)
     made = Camera(found.values, _per_band(wavelengths, listed, bands), float(step), direction)
     return replace(made, files=(*files_of(mask), *files_of(wavelengths)))
 

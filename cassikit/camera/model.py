@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 
 from cassikit.camera.alignment import Alignment
 from cassikit.camera.sensor import Sensor
+from cassikit.errors import unknown
 from cassikit.files.api import Floats
 from cassikit.operators.base import Operator, as_float_tensor
 from cassikit.operators.noise import Noise
@@ -48,6 +49,10 @@ class Camera:
     noise: Noise | None = None
     kind: str = SINGLE_DISPERSER
     files: tuple[Path, ...] = ()
+
+    def __post_init__(self) -> None:
+        if self.direction not in HEADINGS:
+            raise unknown("direction", self.direction, HEADINGS)
 
     @classmethod
     def read(cls, path: str | os.PathLike[str]) -> "Camera":

@@ -58,7 +58,7 @@ class Sensor:
     def expose(self, frame: Floats) -> Floats:
         """The raw frame that `correct` and `origin` would turn into this one."""
         top, left = self.origin or (0, 0)
-        raw = np.pad(frame, ((top, 0), (left, 0)))
+        raw = np.pad(frame, ((max(top, 0), 0), (max(left, 0), 0)))[max(-top, 0) :, max(-left, 0) :]
         for image in self.images.values():
             spare = np.maximum(np.subtract(image.shape, raw.shape), 0)
             raw = np.pad(raw, ((0, spare[0]), (0, spare[1])))[: image.shape[0], : image.shape[1]]

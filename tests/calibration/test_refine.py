@@ -94,3 +94,11 @@ def test_real_captures_show_their_mask_a_little_low(data):
     assert 0.1 < found.alignment.shift[0] < 0.6
     assert found.noise.kind == "shot"
     assert 11 < found.noise.amount < 12.5
+
+
+def test_a_longer_step_moves_the_origin_of_a_leftward_camera(camera, scene):
+    frame = ck.simulate(scene, camera=replace(camera, step=2.035, direction="left"))
+    sensor = np.pad(frame, ((3, 3), (0, 8)))
+    found = ck.calibrate(sensor, camera=replace(camera, direction="left", sensor=ck.Sensor(origin=(3, 1))))
+    assert found.sensor.origin == (3, 0)
+    np.testing.assert_array_equal(read_capture(sensor, found).frame, frame)
