@@ -19,7 +19,7 @@ from cassikit.hooks import Download, Importer
 from cassikit.method import Method, mask_digest
 from cassikit.operators.base import Operator
 from cassikit.registry import get_registry
-from cassikit.selection import Name, Selection, method_specs
+from cassikit.selection import Name, Selection, method_spec, method_specs
 from cassikit.spec import Spec
 from cassikit.wavelengths import default_wavelengths
 from cassikit.weights import load_tensors, save_weights
@@ -85,10 +85,11 @@ def import_weights(
         raise CassiError(f"--out {out} is the checkpoint itself. Choose another file.")
     tensors = read_checkpoint(path)
     digest = hashlib.sha256(path.read_bytes()).hexdigest()
-    published = _published(digest)
+    named = Selection(method).spec()
+    published = _published(digest, named)
     settings = {
         "scaling": "fixed",
-        **getattr(_importer(Selection(method).spec()), "options", {}),
+        **getattr(_importer(named), "options", {}),
         **(published.options if published else {}),
         **({"bands": operator.bands} if operator else {}),
         **(options or {}),
@@ -190,9 +191,9 @@ def _importer(spec: Spec) -> Importer:
     return get_registry().get("importer", _owner(spec))
 
 
-def _published(sha256: str) -> Published | None:
+def _published(sha256: str, spec: Spec) -> Published | None:
     for entry in get_registry().entries["weights"].values():
         source = entry.value.fetch if isinstance(entry.value, Download) else None
         if isinstance(source, Published) and source.sha256 == sha256:
-            return source
+            return source if _owner(method_spec(source.method)) == _owner(spec) else None
     return None

@@ -1,8 +1,10 @@
 import hashlib
 import http.server
+import re
 import threading
 from collections import OrderedDict
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -45,6 +47,14 @@ def test_the_command_finds_the_stage_count_and_keeps_the_authors_settings(cli, c
     assert method.card["wavelengths"][::27] == [453.3, 648.1]
     theirs = torch.load(checkpoint)["module.unet2.dconv_up2.d_conv.2.weight"]
     assert torch.equal(method.network.denoisers[1].module.decoder[0][1].weight, theirs)
+
+
+def test_the_commands_in_the_manual_have_real_flags(cli):
+    pages = (Path(__file__).parents[1] / "docs" / f"{page}.md" for page in ("baselines", "checkpoints"))
+    commands = re.findall("^cassikit (.*)", "".join(page.read_text("utf-8") for page in pages), re.M)
+    assert commands
+    for command in commands:
+        assert cli(*command.split(), "--help").status == 0, command
 
 
 def test_a_misfit_is_refused_with_the_tensors_that_differ(tmp_path):

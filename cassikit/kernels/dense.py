@@ -3,6 +3,9 @@
 Images are `(N, H, W, C)`. Every result is `leaky_relu(convolution + bias, slope) + add`.
 """
 
+# numba's stubs count an intrinsic's typing context among its arguments.
+# mypy: disable-error-code="call-arg, var-annotated"
+
 from typing import Any
 
 import numba

@@ -4,6 +4,9 @@ Scores are held with a row for each key and the queries across the lanes, so tha
 across lanes. Blocks of keys, and rounds, merge through each token's running peak and sum.
 """
 
+# numba's stubs count an intrinsic's typing context among its arguments.
+# mypy: disable-error-code="call-arg, var-annotated"
+
 import math
 from typing import Any
 

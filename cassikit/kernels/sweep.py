@@ -5,6 +5,9 @@ few rows of the wide middle. It works on runs of eight pixels and one vector of 
 registers from each product to its activation.
 """
 
+# numba's stubs count an intrinsic's typing context among its arguments.
+# mypy: disable-error-code="call-arg, var-annotated"
+
 from typing import Any
 
 import numpy as np

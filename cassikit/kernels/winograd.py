@@ -4,14 +4,14 @@ A 6×6 tile of the input becomes 36 planes. Each plane takes one matrix product 
 36 products become a 4×4 tile of the output. The rounding error is a few millionths of the result.
 """
 
+# numba's stubs count an intrinsic's typing context among its arguments.
+# mypy: disable-error-code="call-arg, var-annotated"
+
 from typing import Any
 
 import torch
 import torch.nn.functional as F
-from llvmlite import ir
-from numba import prange, types
-from numba.core import cgutils
-from numba.extending import intrinsic
+from numba import prange
 from torch import Tensor
 
 from cassikit.kernels.dense import check_channels, ending, finish, inlined
@@ -111,25 +111,6 @@ def _write_tile(
             )
 
 
-@intrinsic
-def _prefetch(typing: Any, array: Any, offset: Any) -> Any:
-    """Ask for a value to be brought into the second-level cache. Any address is allowed."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        address = builder.gep(context.make_array(array)(context, builder, arguments[0]).data, arguments[1:])
-        kind = ir.FunctionType(ir.VoidType(), [address.type, *[ir.IntType(32)] * 3])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(function, [address, *map(ir.IntType(32), (0, 2, 1))])
-
-    return types.void(array, types.int64), generate
-
-
-@inlined
-def _prefetch_row(image: Any, start: int, length: int) -> None:
-    for at in range(start, start + length, 16):
-        _prefetch(image, at)
-
-
 @inlined
 def _corner(tile: int, down: int, across: int) -> tuple[int, int, int]:
     return tile // across // down, tile // across % down * 4, tile % across * 4
@@ -140,7 +121,7 @@ def _convolve_tiles(
     tiles: Any, pixels: Any, filters: Any, bias: Any, slope: Any, add: Any, spread: Any, products: Any,
     work: Any, out: Any,
 ) -> None:  # fmt: skip
-    (height, width, channels), outputs = pixels.shape[1:], out.shape[3]
+    height, width, channels = pixels.shape[1:]
     down, across, pitch = -(-height // 4), -(-width // 4), spread.shape[1] // TILES // LANES * LANES
     for first in range(tiles.start, tiles.stop, TILES):
         count = min(TILES, tiles.stop - first)
@@ -149,21 +130,7 @@ def _convolve_tiles(
             _read_tile(pixels, n, top, left, work, spread, t * pitch)
         for panel in range(len(filters)):
             for plane in range(36):
-                # Tiles are too scattered for the processor to foresee, so fetch them during the products.
-                if plane < count and panel == 0:
-                    n, top, left = _corner(first + plane, down, across)
-                    for y in range(4):
-                        at = ((n * height + top + y) * width + left) * outputs
-                        _prefetch_row(out, at, 4 * outputs)
-                        _prefetch_row(add, at, min(len(add), 4 * outputs))
-                if plane < count and panel == len(filters) - 1:
-                    n, top, left = _corner(first + TILES + plane, down, across)
-                    for y in range(-1, 5):
-                        _prefetch_row(
-                            pixels, ((n * height + top + y) * width + left + 1) * channels, 4 * channels
-                        )
                 weights, target = filters[panel, plane], products[plane]
-                _prefetch_row(weights, len(weights), len(weights))
                 multiply(
                     spread[plane], pitch, 1, weights, PANEL, target, PANEL, count, PANEL, channels, False
                 )

@@ -8,6 +8,7 @@ from typing import ClassVar, Literal
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from pydantic import NonNegativeFloat, PositiveFloat
 from torch import Tensor, nn
 
@@ -78,7 +79,7 @@ class HQS(Splitting):
             operator = operator.widened()
         cube = self.iterate(operator.adjoint(y), y, operator, self.mu if self.legacy else self.mu.abs())
         if self.legacy:
-            cube = torch.cat([operator.disperse(cube)[..., :width], cube[..., y.shape[2] : width]], 3)
+            cube = F.pad(operator.disperse(cube), (0, width - y.shape[2]))
         return cube[..., :height, :width]
 
 

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 import cassikit as ck
 from cassikit.layers import pad_to_multiple
-from cassikit.layers.dense import Conv, ConvUp, conv_chain
+from cassikit.layers.dense import ConvUp, affine, conv_chain
 
 
 class PlainUNet(nn.Module):
@@ -17,7 +17,7 @@ class PlainUNet(nn.Module):
         self.encoder = nn.ModuleList(conv_chain(a, b, b) for a, b in ((channels, 32), (32, 64), (64, 128)))
         self.up = nn.ModuleList(ConvUp(2 * width, width, slope=0) for width in (64, 32))
         self.decoder = nn.ModuleList(conv_chain(2 * width, width, width) for width in (64, 32))
-        self.conv_last = Conv(32, channels, 1)
+        self.conv_last = nn.Linear(32, channels)
 
     def forward(self, cube: Tensor) -> Tensor:
         skips = [self.encoder[0](pad_to_multiple(cube, 8))]
@@ -26,7 +26,9 @@ class PlainUNet(nn.Module):
         features = skips.pop()
         for up, block in zip(self.up, self.decoder, strict=True):
             features = block(torch.cat([up(features), skips.pop()], 1))
-        return cube + self.conv_last(features).tanh()[..., : cube.shape[2], : cube.shape[3]]
+        # tanh z = 2 sigmoid(2z) − 1, which torch computes several times faster on the CPU.
+        halved = affine(features, 2 * self.conv_last.weight, 2 * self.conv_last.bias).sigmoid()
+        return (cube - 1).add(halved[..., : cube.shape[2], : cube.shape[3]], alpha=2)
 
 
 IMPORTER = ck.Renamer(

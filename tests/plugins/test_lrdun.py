@@ -27,6 +27,11 @@ def test_the_weights_for_real_captures_are_recognised_and_keep_the_frames_units(
     assert (strip(ck.Runner(method)(frame, strip, unknown_units=True)) - frame).norm() < 0.2 * frame.norm()
 
 
+def test_as_another_method_the_checkpoint_is_refused_by_its_tensors(data):
+    with pytest.raises(ck.CassiError, match=r"does not fit hdnet: head\.weight is missing"):
+        ck.import_weights(data / "checkpoints/lrdun_3stg_real.safetensors", "hdnet")
+
+
 @pytest.mark.parametrize("shape", [(2, 28, 11), (1, 5, 5), (1, 1, 1)])
 def test_the_exportable_qr_has_lapacks_signs(shape):
     columns = torch.randn(shape, dtype=torch.double)
