@@ -103,7 +103,7 @@ def export(
 
 def _convert(model: _Fixed, frame: Tensor) -> bytes:
     import onnx_ir
-    from onnx_ir.passes.common import ClearMetadataAndDocStringPass
+    from onnx_ir.passes.common import ClearMetadataAndDocStringPass, ShapeInferencePass
 
     # The exporter's optimiser takes minutes on a hundred stages, and runtimes have their own.
     with torch.no_grad(), kernels.disabled(), warnings.catch_warnings(action="ignore"):
@@ -111,7 +111,9 @@ def _convert(model: _Fixed, frame: Tensor) -> bytes:
             model, (frame,), input_names=["frame"], output_names=["cube"], optimize=False, verbose=False
         )
     assert program is not None
-    for node in program.model.graph:  # onnxruntime warns of every CastLike that it cannot fold.
+    # onnxruntime warns of every CastLike that it cannot fold.
+    ShapeInferencePass(check_type=False, strict_mode=False, data_prop=False)(program.model)
+    for node in program.model.graph:
         if node.op_type == "CastLike" and (like := node.inputs[1]) and like.dtype:
             node.op_type = "Cast"
             node.attributes["to"] = onnx_ir.AttrInt64("to", like.dtype)

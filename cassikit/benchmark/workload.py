@@ -137,8 +137,8 @@ class Workload:
         cube, camera = self._fitted(self._cube(index), self.names[index])
         if min(cube.shape[1:]) < WINDOW:
             raise CassiError(
-                f"The scene {self.names[index]} is {times(cube.shape[1:])}, and SSIM needs {WINDOW}×{WINDOW}. "
-                "Leave it out, or bin less."
+                f"The scene {self.names[index]} is {times(cube.shape[1:])}, "
+                f"and SSIM needs {WINDOW}×{WINDOW}. Leave it out, or bin less."
             )
         truth, operator = torch.from_numpy(np.ascontiguousarray(cube)), camera.operator()
         y = operator(truth[None])
