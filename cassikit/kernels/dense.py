@@ -3,31 +3,17 @@
 Images are `(N, H, W, C)`. Every result is `leaky_relu(convolution + bias, slope) + add`.
 """
 
-# numba's stubs count an intrinsic's typing context among its arguments.
-# mypy: disable-error-code="call-arg, var-annotated"
-
 from typing import Any
 
-import numba
 import numpy as np
 import torch
 from numba import prange
 from torch import Tensor
 
-from cassikit.kernels import matmul
-from cassikit.kernels.launch import _OPTIONS, kernel
-from cassikit.kernels.matmul import BLOCK, PANEL, multiply, panels, round_up, share
+from cassikit.kernels.launch import inlined, kernel
+from cassikit.kernels.matmul import BLOCK, PANEL, multiply, panels, read_rows, round_up, share
 from cassikit.kernels.passes import normalise
-from cassikit.kernels.simd import LANES, if_less, load, load_first, store_first
-
-
-def inlined(function: Any) -> Any:
-    """Compile a routine that allocates nothing into its callers, with no counting of references."""
-    options: dict[str, Any] = {"no_cpython_wrapper": True, "_nrt": False, "forceinline": True}
-    return numba.njit(function, **options, **_OPTIONS)
-
-
-read_rows = inlined(matmul.read_rows.py_func)
+from cassikit.kernels.simd import LANES, if_less, load, load_first, store, store_first
 
 
 def check_channels(pixels: Tensor, channels: int) -> None:
@@ -43,11 +29,23 @@ def ending(out: Tensor, bias: Tensor | None, slope: float, add: Tensor | None) -
 
 
 @inlined
+def load_some(array: Any, at: int, count: int) -> Any:
+    """A vector whose first `count` lanes matter. Masked access is avoided, being slow outside the cache."""
+    return load(array, at) if at + LANES <= array.size else load_first(array, at, count)
+
+
+@inlined
+def store_some(array: Any, at: int, value: Any, count: int) -> None:
+    if count >= LANES:
+        store(array, at, value)
+    else:
+        store_first(array, at, value, count)
+
+
+@inlined
 def finish(value: Any, slope: Any, add: Any, out: Any, at: int, count: int) -> None:
     value = if_less(value, 0, value * slope, value)
-    if len(add):
-        value += load_first(add, at, count)
-    store_first(out, at, value, count)
+    store_some(out, at, value + load_some(add, at, count) if len(add) else value, count)
 
 
 def affine(

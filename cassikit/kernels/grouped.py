@@ -4,9 +4,6 @@ Scores are held with a row for each key and the queries across the lanes, so tha
 across lanes. Blocks of keys, and rounds, merge through each token's running peak and sum.
 """
 
-# numba's stubs count an intrinsic's typing context among its arguments.
-# mypy: disable-error-code="call-arg, var-annotated"
-
 import math
 from typing import Any
 
@@ -15,13 +12,12 @@ import torch
 import torch.nn.functional as F
 from llvmlite import ir
 from numba import prange, types
-from numba.extending import intrinsic
 from torch import Tensor
 
-from cassikit.kernels.dense import inlined, read_rows
-from cassikit.kernels.launch import kernel
-from cassikit.kernels.matmul import PANEL, multiply, round_up, share
-from cassikit.kernels.simd import LANES, if_less, load, load_first, splat, store, store_first, vector
+from cassikit.kernels.dense import store_some
+from cassikit.kernels.launch import inlined, kernel
+from cassikit.kernels.matmul import PANEL, multiply, read_rows, round_up, share
+from cassikit.kernels.simd import LANES, if_less, intrinsic, load, load_first, splat, store, vector
 
 QUERIES, KEYS = 64, 160
 LOG2_E = math.log2(math.e)
@@ -112,16 +108,18 @@ def _merge(tokens: Any, head: int, mixed: Any, pitch: int, totals: Any, sums: An
     size = out.shape[2]
     for index, token in enumerate(tokens):
         peak, total = totals[index], totals[QUERIES + index]
-        before, old, new, kept = sums[token, head, 0], sums[token, head, 1], np.float32(1), 0
+        before, old, new, kept = sums[token, head, 0], sums[token, head, 1], np.float32(1), False
         if old != 0:
-            kept, gap = size, np.exp(-abs(peak - before))
+            kept, gap = True, np.exp(-abs(peak - before))
             old, new, peak = (old * gap, new, peak) if peak > before else (old, gap, before)
         total = old + new * total
         sums[token, head, 0], sums[token, head, 1] = peak, total
         old, new, at = old / total, new / total, (token * out.shape[1] + head) * size
         for j in range(0, size, LANES):
-            value = load(mixed, index * pitch + j) * new + load_first(out, at + j, kept - j) * old
-            store_first(out, at + j, value, size - j)
+            value = load(mixed, index * pitch + j) * new
+            store_some(
+                out, at + j, value + load_first(out, at + j, size - j) * old if kept else value, size - j
+            )
 
 
 @inlined

@@ -5,9 +5,6 @@ few rows of the wide middle. It works on runs of eight pixels and one vector of 
 registers from each product to its activation.
 """
 
-# numba's stubs count an intrinsic's typing context among its arguments.
-# mypy: disable-error-code="call-arg, var-annotated"
-
 from typing import Any
 
 import numpy as np
@@ -16,11 +13,11 @@ import torch.nn.functional as F
 from numba import prange
 from torch import Tensor
 
-from cassikit.kernels.dense import check_channels, finish, inlined
-from cassikit.kernels.launch import kernel
+from cassikit.kernels.dense import check_channels, finish, load_some
+from cassikit.kernels.launch import inlined, kernel
 from cassikit.kernels.matmul import share
 from cassikit.kernels.passes import EPSILON, gelu
-from cassikit.kernels.simd import LANES, first_of, load, load_first, load_one, splat, store, total
+from cassikit.kernels.simd import LANES, first_of, load, load_one, splat, store, total
 
 RUN = 8
 #: The depthwise sizes of the two chains. The size tells the kernel which it is running.
@@ -73,11 +70,11 @@ def _scales(pixels: Any, start: int, scales: Any) -> None:
     for w in range(width):
         sums = squares = splat(0)
         for j in range(0, channels, LANES):
-            sums += load_first(pixels, start + w * channels + j, channels - j)
+            sums += first_of(channels - j, load_some(pixels, start + w * channels + j, channels - j), 0)
         mean = total(sums) * part
         for j in range(0, channels, LANES):
             centred = first_of(
-                channels - j, load_first(pixels, start + w * channels + j, channels - j) - mean, 0
+                channels - j, load_some(pixels, start + w * channels + j, channels - j) - mean, 0
             )
             squares += centred * centred
         scales[w] = total(squares)

@@ -4,9 +4,6 @@ A 6×6 tile of the input becomes 36 planes. Each plane takes one matrix product 
 36 products become a 4×4 tile of the output. The rounding error is a few millionths of the result.
 """
 
-# numba's stubs count an intrinsic's typing context among its arguments.
-# mypy: disable-error-code="call-arg, var-annotated"
-
 from typing import Any
 
 import torch
@@ -14,8 +11,8 @@ import torch.nn.functional as F
 from numba import prange
 from torch import Tensor
 
-from cassikit.kernels.dense import check_channels, ending, finish, inlined
-from cassikit.kernels.launch import kernel
+from cassikit.kernels.dense import check_channels, ending, finish
+from cassikit.kernels.launch import inlined, kernel
 from cassikit.kernels.matmul import PANEL, multiply, round_up, share
 from cassikit.kernels.simd import LANES, load, load_first, store
 
@@ -81,12 +78,15 @@ def _read_tile(pixels: Any, n: int, top: int, left: int, work: Any, spread: Any,
             h = top + y - 1
             count = channels - j if 0 <= h < height else 0
             start = ((n * height + h) * width + left) * channels + j
-            a = load_first(pixels, start - channels, count if left else 0)
-            b = load_first(pixels, start, count)
-            c = load_first(pixels, start + channels, count if left + 1 < width else 0)
-            d = load_first(pixels, start + 2 * channels, count if left + 2 < width else 0)
-            e = load_first(pixels, start + 3 * channels, count if left + 3 < width else 0)
-            f = load_first(pixels, start + 4 * channels, count if left + 4 < width else 0)
+            if count and 0 < left < width - 4 and start + 4 * channels + LANES <= pixels.size:
+                a, b, c, d, e, f = _six(pixels, start - channels, channels)  # Spare lanes go unused.
+            else:
+                a = load_first(pixels, start - channels, count if left else 0)
+                b = load_first(pixels, start, count)
+                c = load_first(pixels, start + channels, count if left + 1 < width else 0)
+                d = load_first(pixels, start + 2 * channels, count if left + 2 < width else 0)
+                e = load_first(pixels, start + 3 * channels, count if left + 3 < width else 0)
+                f = load_first(pixels, start + 4 * channels, count if left + 4 < width else 0)
             _spread(a, b, c, d, e, f, work, 6 * y * LANES, LANES)
         for x in range(6):
             a, b, c, d, e, f = _six(work, x * LANES, 6 * LANES)
