@@ -19,6 +19,7 @@ from .hooks import Factories as Factories
 from .hooks import Importer as Importer
 from .hooks import files_by_name as files_by_name
 from .hooks import hookimpl as hookimpl
+from .importing import Published as Published
 from .importing import import_weights as import_weights
 from .interfaces import Denoiser as Denoiser
 from .interfaces import Framework as Framework

@@ -24,6 +24,12 @@ def routine(function: Callable[..., Any]) -> Any:
     return numba.njit(function, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)
 
 
+def inlined(function: Callable[..., Any]) -> Any:
+    """Compile a routine that allocates nothing into its callers, with no counting of references."""
+    options: dict[str, Any] = {"no_cpython_wrapper": True, "_nrt": False, "forceinline": True}
+    return numba.njit(function, **options, **_OPTIONS)
+
+
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile a function with `prange` loops. It is called with contiguous tensors, and sees arrays."""
     compiled = numba.njit(function, parallel=True, nogil=True, no_cfunc_wrapper=True, **_OPTIONS)

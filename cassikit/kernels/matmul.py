@@ -8,8 +8,8 @@ import torch.nn.functional as F
 from numba import prange
 from torch import Tensor
 
-from cassikit.kernels.launch import kernel, routine
-from cassikit.kernels.simd import LANES, load, load_first, load_one, splat, store, store_first
+from cassikit.kernels.launch import inlined, kernel, routine
+from cassikit.kernels.simd import LANES, first_of, load, load_first, load_one, splat, store, store_first
 
 #: `multiply` takes columns in panels of this many.
 PANEL = 2 * LANES
@@ -84,31 +84,39 @@ def multiply(
             _put(c, c5, l5, r5)
 
 
-@routine
+@inlined
 def _put(c: Any, at: int, left: Any, right: Any) -> None:
     store(c, at, left)
     store(c, at + LANES, right)
 
 
-@routine
+@inlined
 def read_rows(source: Any, start: int, channels: int, count: int, rows: Any, at: int, pitch: int) -> None:
     """Copy `count` packed pixels into rows of `pitch` floats, filling them out with zeros."""
+    # Masked access is slow outside the cache, so it is kept for the end of the array.
+    inside = start + count * channels + pitch <= len(source)
     for p in range(count):
         for j in range(0, pitch, LANES):
-            store(rows, at + p * pitch + j, load_first(source, start + p * channels + j, channels - j))
+            place = start + p * channels + j
+            value = load(source, place) if inside else load_first(source, place, channels - j)
+            store(rows, at + p * pitch + j, first_of(channels - j, value, 0))
 
 
-@routine
+@inlined
 def write_rows(
     rows: Any, at: int, pitch: int, count: int, add: Any, target: Any, start: int, channels: int
 ) -> None:
-    """The inverse of `read_rows`. Unless `add` is empty, its values at the same place are added."""
-    for p in range(count):
+    """The inverse of `read_rows`, which overwrites `rows`. Unless `add` is empty, it is added."""
+    for p in range(count if channels < pitch else 0):
         for j in range(0, channels, LANES):
-            value, place = load(rows, at + p * pitch + j), start + p * channels + j
-            if len(add):
-                value += load_first(add, place, channels - j)
-            store_first(target, place, value, channels - j)
+            store(rows, at + p * channels + j, load(rows, at + p * pitch + j))
+    rest = count * channels % LANES
+    whole = count * channels - rest
+    for j in range(0, whole, LANES):
+        value = load(rows, at + j)
+        store(target, start + j, value + load(add, start + j) if len(add) else value)
+    last = load_first(rows, at + whole, rest) + load_first(add, start + whole, rest if len(add) else 0)
+    store_first(target, start + whole, last, rest)
 
 
 def pointwise(pixels: Tensor, matrices: Tensor, add: Tensor | None) -> Tensor:
@@ -183,7 +191,7 @@ def _gram(
             write_rows(part, 0, pitch, channels, sums[worker, n], sums[worker, n], 0, pitch)
 
 
-@routine
+@inlined
 def share(pieces: int, worker: int, workers: int) -> range:
     """One worker's run of the pieces."""
     return range(pieces * np.int64(worker) // workers, pieces * (np.int64(worker) + 1) // workers)

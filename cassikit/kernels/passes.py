@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from cassikit.kernels.launch import routine
+from cassikit.kernels.launch import inlined, routine
 from cassikit.kernels.simd import LANES, first_of, if_less, load, magnitude, splat, store, total
 
 EPSILON = np.float32(1e-5)
@@ -20,7 +20,7 @@ A1, A2, A3, A4, A5, A6 = (
 )
 
 
-@routine
+@inlined
 def gelu(x: Any) -> tuple[Any, Any]:
     """GELU and its slope."""
     t = magnitude(x)
@@ -35,7 +35,7 @@ def gelu(x: Any) -> tuple[Any, Any]:
     return x * below, below + x * (rise * tail * inverse)
 
 
-@routine
+@inlined
 def clear(tile: Any, start: int, stop: int) -> None:
     for at in range(start, stop, LANES):
         store(tile, at, splat(0))
@@ -145,6 +145,6 @@ def depthwise_taps_backward(source: Any, grad: Any, count: int, pitch: int, row:
                 store(sums, tap * pitch + j, load(sums, tap * pitch + j) + value)
 
 
-@routine
+@inlined
 def _three(array: Any, at: int, stride: int) -> tuple[Any, Any, Any]:
     return load(array, at), load(array, at + stride), load(array, at + 2 * stride)

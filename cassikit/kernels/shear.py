@@ -1,25 +1,29 @@
-"""The masked shear and its adjoint, each in one pass over the cube."""
+"""The masked shear and its adjoint, each in one pass over the cube.
+
+Each row of the frame is held in a line two periods long, so that no band has to wrap.
+"""
 
 from typing import Any
 
 import numpy as np
+import torch
 from numba import prange
 from torch import Tensor
 
-from cassikit.kernels.launch import kernel
+from cassikit.kernels.launch import inlined, kernel
+from cassikit.kernels.matmul import share
+from cassikit.kernels.simd import LANES, load, load_first, store, store_first
 
 
 def shear_sum(cube: Tensor, masks: Tensor, offsets: Tensor, taps: Tensor, period: int, length: int) -> Tensor:
-    batch = _batch(cube, masks)
-    frame = cube.new_empty(batch, cube.shape[2], length)
-    _sum(cube, masks, offsets % period, taps, period, frame)
+    frame = cube.new_empty(_batch(cube, masks), cube.shape[2], length)
+    _sum(cube, masks, offsets % period, taps, period, _lines(cube, period), frame)
     return frame
 
 
 def shear_spread(frame: Tensor, masks: Tensor, offsets: Tensor, taps: Tensor, period: int) -> Tensor:
-    batch = _batch(frame, masks)
-    cube = frame.new_empty(batch, len(offsets), *masks.shape[2:])
-    _spread(frame, masks, offsets % period, taps, period, cube)
+    cube = frame.new_empty(_batch(frame, masks), len(offsets), *masks.shape[2:])
+    _spread(frame, masks, offsets % period, taps, period, _lines(frame, period), cube)
     return cube
 
 
@@ -27,42 +31,64 @@ def _batch(images: Tensor, masks: Tensor) -> int:
     return np.broadcast_shapes((len(images),), (len(masks),))[0]
 
 
+def _lines(like: Tensor, period: int) -> Tensor:
+    return like.new_zeros(torch.get_num_threads(), 2 * period + 4 * LANES)
+
+
+@inlined
+def _row(images: Any, n: int, b: int, h: int) -> int:
+    """Where a row starts, in images that broadcast over the batch and the bands."""
+    batch, bands, height, width = images.shape
+    return (((n if batch > 1 else 0) * bands + (b if bands > 1 else 0)) * height + h) * width
+
+
 @kernel
-def _sum(cube: Any, masks: Any, offsets: Any, taps: Any, period: int, frame: Any) -> None:
+def _sum(cube: Any, masks: Any, offsets: Any, taps: Any, period: int, lines: Any, frame: Any) -> None:
     batch, height, length = frame.shape
-    width = cube.shape[3]
-    for index in prange(batch * height):
-        n, h = divmod(np.int64(index), height)
-        # Two periods long, so that no band has to wrap; they are folded at the end.
-        line = np.empty(2 * period + 1, np.float32)
-        for w in range(len(line)):
-            line[w] = 0
-        for b in range(len(offsets)):
-            values = cube[n % cube.shape[0], b % cube.shape[1], h]
-            mask = masks[n % masks.shape[0], b % masks.shape[1], h]
-            for t in range(len(taps)):
-                target, tap = line[offsets[b] + t :], taps[t, b]
-                for w in range(width):
-                    target[w] += tap * mask[w] * values[w]
-        row, wrapped = frame[n, h], line[period:]
-        for w in range(length):
-            row[w] = line[w] + wrapped[w]
+    rest = cube.shape[3] % LANES
+    whole = cube.shape[3] - rest
+    for worker in prange(len(lines)):
+        line = lines[worker]
+        for index in share(batch * height, worker, len(lines)):
+            n, h = index // height, index % height
+            for b in range(len(offsets)):
+                values, mask = _row(cube, n, b, h), _row(masks, n, b, h)
+                for t in range(len(taps)):
+                    at, tap = offsets[b] + t, taps[t, b]
+                    for w in range(0, whole, LANES):
+                        store(
+                            line,
+                            at + w,
+                            load(line, at + w) + tap * load(masks, mask + w) * load(cube, values + w),
+                        )
+                    if rest:
+                        last = load_first(masks, mask + whole, rest) * load_first(cube, values + whole, rest)
+                        store(line, at + whole, load(line, at + whole) + tap * last)
+            for w in range(0, length, LANES):
+                store_first(frame, index * length + w, load(line, w) + load(line, period + w), length - w)
+            for w in range(len(line)):
+                line[w] = 0
 
 
 @kernel
-def _spread(frame: Any, masks: Any, offsets: Any, taps: Any, period: int, cube: Any) -> None:
+def _spread(frame: Any, masks: Any, offsets: Any, taps: Any, period: int, lines: Any, cube: Any) -> None:
     batch, bands, height, width = cube.shape
-    for index in prange(batch * height):
-        n, h = divmod(np.int64(index), height)
-        line = np.empty(2 * period + 1, np.float32)
-        for w in range(len(line)):
-            line[w] = 0
-        row, wrapped = frame[n % frame.shape[0], h], line[period:]
-        for w in range(len(row)):
-            line[w] = wrapped[w] = row[w]
-        for b in range(bands):
-            mask, target = masks[n % masks.shape[0], b % masks.shape[1], h], cube[n, b, h]
-            near, far = line[offsets[b] :], line[offsets[b] + 1 :]
-            near_tap, far_tap = taps[0, b], taps[1, b] if len(taps) > 1 else np.float32(0)
-            for w in range(width):
-                target[w] = mask[w] * (near_tap * near[w] + far_tap * far[w])
+    length, rest = frame.shape[2], width % LANES
+    whole = width - rest
+    for worker in prange(len(lines)):
+        line = lines[worker]
+        for index in share(batch * height, worker, len(lines)):
+            n, h = index // height, index % height
+            for w in range(0, length, LANES):
+                value = load_first(frame, (index if len(frame) > 1 else h) * length + w, length - w)
+                store_first(line, w, value, length - w)
+                store_first(line, period + w, value, length - w)
+            for b in range(bands):
+                target, mask, at = _row(cube, n, b, h), _row(masks, n, b, h), offsets[b]
+                near, far = taps[0, b], taps[1, b] if len(taps) > 1 else np.float32(0)
+                for w in range(0, whole, LANES):
+                    seen = near * load(line, at + w) + far * load(line, at + w + 1)
+                    store(cube, target + w, load(masks, mask + w) * seen)
+                if rest:
+                    seen = near * load(line, at + whole) + far * load(line, at + whole + 1)
+                    store_first(cube, target + whole, load_first(masks, mask + whole, rest) * seen, rest)

@@ -9,11 +9,14 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import binding, ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import models, overload, register_model
 
 LANES = 16 if binding.get_host_cpu_features().get("avx512f") else 8
+
+# An intrinsic is called without its first argument, which a type checker cannot know.
+intrinsic: Callable[..., Any] = extending.intrinsic
 
 _FLOAT, _INT = ir.FloatType(), ir.IntType(32)
 _FLOATS = ir.VectorType(_FLOAT, LANES)

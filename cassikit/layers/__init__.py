@@ -1,6 +1,33 @@
 """Layers that several plugins share. Images are `(N, C, H, W)`, fastest when stored channels last."""
 
-from cassikit.layers.fused import convolve, gram, pointwise, separable, std_norm
+from cassikit.layers.dense import Conv, ConvUp, ResidualPair, affine, conv_chain, convolve, small_init
+from cassikit.layers.fused import gram, pointwise, separable, std_norm
+from cassikit.layers.grouped import grouped_attention, window_pixels
+from cassikit.layers.hourglass import HOURGLASS_RULES, ChannelNorm, FeedForward, Hourglass, sweeps
 from cassikit.layers.resampling import Fold, Unfold, pad_to_multiple
+from cassikit.layers.spectra import band_cosines
 
-__all__ = ["Fold", "Unfold", "convolve", "gram", "pad_to_multiple", "pointwise", "separable", "std_norm"]
+__all__ = [
+    "HOURGLASS_RULES",
+    "ChannelNorm",
+    "Conv",
+    "ConvUp",
+    "FeedForward",
+    "Fold",
+    "Hourglass",
+    "ResidualPair",
+    "Unfold",
+    "affine",
+    "band_cosines",
+    "conv_chain",
+    "convolve",
+    "gram",
+    "grouped_attention",
+    "pad_to_multiple",
+    "pointwise",
+    "separable",
+    "small_init",
+    "std_norm",
+    "sweeps",
+    "window_pixels",
+]

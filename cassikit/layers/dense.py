@@ -45,6 +45,22 @@ def affine(
     return _finish(out if bias is None else out + bias[:, None, None], slope, add)
 
 
+def convolve(
+    image: Tensor, weight: Tensor, bias: Tensor | None = None, slope: float = 1.0, add: Tensor | None = None
+) -> Tensor:
+    """`leaky_relu(3×3(image) + bias, slope) + add`, keeping the size."""
+    image = image.contiguous(memory_format=torch.channels_last)
+    if _worth_a_kernel(image, weight, add):
+        from cassikit.kernels import winograd
+
+        return winograd.convolve(_pixels(image), weight, bias, slope, _optional(add)).permute(0, 3, 1, 2)
+    return _finish(F.conv2d(image, weight, bias, padding=1), slope, add)
+
+
+def _worth_a_kernel(image: Tensor, weight: Tensor, add: Tensor | None) -> bool:
+    return inferring(image, weight, add) and image[:, 0].numel() >= FEWEST_PIXELS
+
+
 def _pixels(image: Tensor) -> Tensor:
     return image.permute(0, 2, 3, 1)
 
@@ -107,15 +123,10 @@ class Conv(nn.Conv2d):
     def _convolve(
         self, image: Tensor, weight: Tensor, bias: Tensor | None, residual: Tensor | None
     ) -> Tensor:
-        if self._plain and inferring(image, weight, residual) and image[:, 0].numel() >= FEWEST_PIXELS:
-            if self.kernel_size == (1, 1):
-                return affine(image, weight.flatten(1), bias, slope=self.slope, add=residual)
-            if self.kernel_size == (3, 3):
-                from cassikit.kernels.winograd import convolve
-
-                return convolve(_pixels(image), weight, bias, self.slope, _optional(residual)).permute(
-                    0, 3, 1, 2
-                )
+        if self._plain and self.kernel_size == (3, 3):
+            return convolve(image, weight, bias, self.slope, residual)
+        if self._plain and self.kernel_size == (1, 1) and _worth_a_kernel(image, weight, residual):
+            return affine(image, weight.flatten(1), bias, slope=self.slope, add=residual)
         return _finish(self._conv_forward(image, weight, bias), self.slope, residual)
 
 

@@ -15,11 +15,6 @@ def std_norm(image: Tensor) -> Tensor:
     return image * torch.rsqrt(image.var(1, correction=0, keepdim=True) + 1e-5)
 
 
-def convolve(image: Tensor, weight: Tensor) -> Tensor:
-    """A dense 3×3 convolution that keeps the size, channels last."""
-    return F.conv2d(image.contiguous(memory_format=torch.channels_last), weight, padding=1)
-
-
 def pointwise(image: Tensor, weight: Tensor, add: Tensor | None = None) -> Tensor:
     """A 1×1 convolution, plus `add`. The weight is `(O, C)`, `(O, C, 1, 1)`, or `(N, O, C)` for one per image."""
     matrices = (weight if weight.ndim == 3 else weight.flatten(1)[None]).mT

@@ -8,10 +8,19 @@ from pydantic import PositiveInt
 from torch import Tensor, nn
 
 import cassikit as ck
-from cassikit.layers import pad_to_multiple
-from cassikit.layers.dense import Conv, ConvUp, affine, small_init
-from cassikit.layers.grouped import grouped_attention, window_pixels
-from cassikit.layers.hourglass import HOURGLASS_RULES, ChannelNorm, FeedForward, Hourglass
+from cassikit.layers import (
+    HOURGLASS_RULES,
+    ChannelNorm,
+    Conv,
+    ConvUp,
+    FeedForward,
+    Hourglass,
+    affine,
+    grouped_attention,
+    pad_to_multiple,
+    small_init,
+    window_pixels,
+)
 from cassikit_endtoend.inputs import cropped, with_masks
 
 PATCH = 16

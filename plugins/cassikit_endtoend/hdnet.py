@@ -8,7 +8,7 @@ from pydantic import PositiveInt
 from torch import Tensor, nn
 
 import cassikit as ck
-from cassikit.layers.dense import Conv, ResidualPair
+from cassikit.layers import Conv, ResidualPair
 from cassikit_endtoend.inputs import shifted_back
 
 SPLITS = 4

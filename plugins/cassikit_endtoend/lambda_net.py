@@ -7,9 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 import cassikit as ck
-from cassikit.layers import pad_to_multiple
-from cassikit.layers.dense import Conv, ConvUp, conv_chain
-from cassikit.layers.grouped import grouped_attention
+from cassikit.layers import Conv, ConvUp, conv_chain, grouped_attention, pad_to_multiple
 
 WIDTHS = (32, 64, 128, 256, 512, 1024)
 ATTENTION_LEVEL = 2

@@ -11,10 +11,17 @@ from pydantic import PositiveInt
 from torch import Tensor, nn
 
 import cassikit as ck
-from cassikit.layers import pad_to_multiple
-from cassikit.layers.dense import Conv, small_init
-from cassikit.layers.fused import gram, pointwise, separable
-from cassikit.layers.hourglass import HOURGLASS_RULES, FeedForward, Hourglass
+from cassikit.layers import (
+    HOURGLASS_RULES,
+    Conv,
+    FeedForward,
+    Hourglass,
+    gram,
+    pad_to_multiple,
+    pointwise,
+    separable,
+    small_init,
+)
 from cassikit_endtoend.inputs import cropped, shifted_back, with_masks
 
 Depths = tuple[PositiveInt, PositiveInt, PositiveInt]

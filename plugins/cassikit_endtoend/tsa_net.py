@@ -13,9 +13,7 @@ from einops import rearrange
 from torch import Tensor, nn
 
 import cassikit as ck
-from cassikit.layers import pad_to_multiple
-from cassikit.layers.dense import Conv, ConvUp, conv_chain
-from cassikit.layers.fused import pointwise
+from cassikit.layers import Conv, ConvUp, conv_chain, pad_to_multiple, pointwise
 from cassikit_endtoend.inputs import cropped, shifted_back
 
 WIDTHS = (64, 128, 256, 512)

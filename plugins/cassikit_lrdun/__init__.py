@@ -3,8 +3,7 @@
 from pathlib import Path
 
 import cassikit as ck
-from cassikit.importing import Published
-from cassikit.layers.hourglass import HOURGLASS_RULES
+from cassikit.layers import HOURGLASS_RULES
 from cassikit_lrdun.network import LRDUN
 
 _CHECKPOINTS = (
@@ -56,13 +55,13 @@ def cassikit_importers() -> dict[str, ck.Importer]:
 
 @ck.hookimpl
 def cassikit_weights() -> dict[str, ck.Download]:
-    simulation = Published(
+    simulation = ck.Published(
         "lrdun",
         f"{_CHECKPOINTS}/simu/lrdun_3stg.safetensors",
         "47bf1ac0cffb03bfe3f63f62033ec4660045e3c0578878a4ffd7c2b025073546",
         _TERMS,
     )
-    real = Published(
+    real = ck.Published(
         "lrdun",
         f"{_CHECKPOINTS}/real/lrdun_3stg.safetensors",
         "f2bc3333128b93eb648e2288d530098b87f3897fd414bbdd741448d1eb33b38a",

@@ -11,9 +11,7 @@ from pydantic import PositiveInt
 from torch import Tensor, nn
 
 import cassikit as ck
-from cassikit.layers import pad_to_multiple
-from cassikit.layers.dense import Conv, small_init
-from cassikit.layers.hourglass import ChannelNorm, FeedForward, Hourglass, sweeps
+from cassikit.layers import ChannelNorm, Conv, FeedForward, Hourglass, pad_to_multiple, small_init, sweeps
 
 
 class Modulation(nn.Module):

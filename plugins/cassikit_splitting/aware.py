@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 import cassikit as ck
-from cassikit.layers.dense import Conv
+from cassikit.layers import Conv
 
 WIDTH = 64
 

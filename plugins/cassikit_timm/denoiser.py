@@ -9,8 +9,7 @@ from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 
 import cassikit as ck
-from cassikit.layers import pad_to_multiple
-from cassikit.layers.dense import Conv, ResidualPair
+from cassikit.layers import Conv, ResidualPair, pad_to_multiple
 
 MULTIPLE = 32
 

@@ -11,8 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 import cassikit as ck
-from cassikit.layers import pad_to_multiple
-from cassikit.layers.dense import Conv, ResidualPair, conv_chain
+from cassikit.layers import Conv, ResidualPair, conv_chain, pad_to_multiple
 
 TAPS = 7
 WIDTHS = (32, 64, 64, 128, 128)

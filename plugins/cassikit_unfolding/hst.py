@@ -8,10 +8,17 @@ import torch
 from torch import Tensor, nn
 
 import cassikit as ck
-from cassikit.layers import pad_to_multiple
-from cassikit.layers.dense import Conv, small_init
-from cassikit.layers.grouped import grouped_attention, window_pixels
-from cassikit.layers.hourglass import HOURGLASS_RULES, ChannelNorm, FeedForward, Hourglass
+from cassikit.layers import (
+    HOURGLASS_RULES,
+    ChannelNorm,
+    Conv,
+    FeedForward,
+    Hourglass,
+    grouped_attention,
+    pad_to_multiple,
+    small_init,
+    window_pixels,
+)
 
 WINDOW = 8
 #: The windows of the benchmark's 256×320 canvas, which the position bias between windows is laid out for.

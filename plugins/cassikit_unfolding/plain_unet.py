@@ -5,8 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 import cassikit as ck
-from cassikit.layers import pad_to_multiple
-from cassikit.layers.dense import ConvUp, affine, conv_chain
+from cassikit.layers import ConvUp, affine, conv_chain, pad_to_multiple
 
 
 class PlainUNet(nn.Module):

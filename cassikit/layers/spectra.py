@@ -1,0 +1,12 @@
+"""A smooth basis for spectra."""
+
+import math
+
+import torch
+from torch import Tensor
+
+
+def band_cosines(bands: int, rank: int) -> Tensor:
+    """The first `rank` cosines of the DCT-II as `(bands, rank)`, with peak 1. Those past `bands` are 0."""
+    order, position = torch.arange(rank), (torch.arange(bands)[:, None] + 0.5) / bands
+    return torch.cos(math.pi * position * order) * (order < bands)
