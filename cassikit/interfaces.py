@@ -5,7 +5,8 @@ spec, and their defaults fill it in.
 """
 
 import inspect
-from collections.abc import Mapping
+from collections import deque
+from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar, Protocol
 
 from torch import Tensor, nn
@@ -64,7 +65,12 @@ class Reconstructor(nn.Module):
     bytes_per_voxel: ClassVar[int] = 160
 
     def forward(self, y: Tensor, operator: Operator) -> Tensor:
-        raise NotImplementedError
+        """The cube. Override either this or `iterates`."""
+        return deque(self.iterates(y, operator), maxlen=1)[0]
+
+    def iterates(self, y: Tensor, operator: Operator) -> Iterator[Tensor]:
+        """The cube after each stage. The `fast` recipe learns from all of them."""
+        yield self(y, operator)
 
     def misfit(self, operator: Operator) -> str | None:
         """Why this module cannot run on that camera, as a clause such as "it needs step 2"; else `None`."""

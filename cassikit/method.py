@@ -20,7 +20,7 @@ class Method(nn.Module):
 
     Attributes:
         spec: the full spec, with every default filled in.
-        card: how the weights were made. `mask_sha256` and `wavelengths` name their camera.
+        card: how the weights were made. `mask_sha256`, `wavelengths` and `ranges` name their cameras.
         weights_sha256: the hash of the weights file, if one was loaded.
     """
 
@@ -39,8 +39,15 @@ class Method(nn.Module):
     def learned(self) -> bool:
         return next(self.parameters(), None) is not None
 
-    def forward(self, y: Tensor, operator: Operator, level: Tensor | None = None) -> Tensor:
-        """Reconstruct. `level`, `(N, 1, 1)`, is the cube value that the network is to see as 1."""
+    def forward(
+        self, y: Tensor, operator: Operator, level: Tensor | None = None, every_stage: bool = False
+    ) -> Tensor:
+        """Reconstruct.
+
+        Args:
+            level: `(N, 1, 1)`, the cube value that the network is to see as 1.
+            every_stage: return each stage's cube, stacked along a new first axis.
+        """
         operator.check_frame(y)
         if reason := self.misfit(operator):
             raise CassiError(f"{self.name} does not fit this camera: {reason}.")
@@ -49,10 +56,14 @@ class Method(nn.Module):
             level = self.level(y, upright) if level is None else level
             gain = _weighted_mean(upright.masks.detach()).clamp_min(torch.finfo(y.dtype).tiny)
             upright, y = upright.scaled(1 / gain[:, None]), y / gain
-        if level is None:
-            return operator.turn_back(self.network(y, upright))
-        cube = self.network(y / torch.where(level > 0, level, 1), upright)
-        return operator.turn_back(cube * level[:, None])
+        if upright.valid is not None:
+            y = _fill_gaps(y, upright.valid > 0)
+        if level is not None:
+            y = y / torch.where(level > 0, level, 1)
+        cube = (
+            torch.stack(list(self.network.iterates(y, upright))) if every_stage else self.network(y, upright)
+        )
+        return operator.turn_back(cube if level is None else cube * level[:, None])
 
     def level(self, y: Tensor, operator: Operator) -> Tensor:
         """The `level` that brings frames of unknown units into the network's range."""
@@ -77,12 +88,36 @@ class Method(nn.Module):
             )
         return self.network.misfit(operator.upright())
 
+    def untrained_for(self, operator: Operator) -> str | None:
+        """How that camera lies outside the range that the weights were trained on; else `None`."""
+        ranges = self.card.get("ranges")
+        if not ranges:
+            return None
+        if not hasattr(operator, "step"):
+            return "it was trained for a single disperser"
+        values = {"bands": [operator.bands], "step": [operator.step], "wavelengths": operator.wavelengths}
+        for name, (low, high) in ranges.items():
+            slack = {"bands": 0, "step": 0.1 * low, "wavelengths": 10}[name]
+            if not all(low - slack <= value <= high + slack for value in values[name]):
+                return f"it was trained for {name} {low:g}" + f" to {high:g}" * (high > low)
+        return None
+
 
 def mask_digest(operator: Operator) -> str:
     """A hash that identifies the camera's mask, to 8 bits of its peak."""
     masks = operator.upright().masks.detach().float()
     levels = (masks / masks.max() * 255).round().to(torch.int16).cpu().contiguous()
     return hashlib.sha256(repr(tuple(levels.shape)).encode() + levels.numpy().tobytes()).hexdigest()
+
+
+def _fill_gaps(y: Tensor, valid: Tensor) -> Tensor:
+    """Interpolate along the rows across dead pixels, since networks that start from the frame fail on holes."""
+    width = y.shape[-1]
+    columns = torch.arange(width, device=y.device).expand_as(y)
+    left = torch.where(valid, columns, 0).cummax(-1).values
+    right = torch.where(valid, columns, width - 1).flip(-1).cummin(-1).values.flip(-1)
+    share = (columns - left) / (right - left).clamp_min(1)
+    return y.gather(-1, left).lerp(y.gather(-1, right), share.to(y))
 
 
 def _weighted_mean(images: Tensor) -> Tensor:

@@ -49,8 +49,8 @@ class Selection:
         stored = read_header(find_weights(self.weights)).spec
         asked = self._component_names()
         if self.method:
-            asked = {section: part.name for section, part in self._named_spec().components.items()}
-        held = {section: part.name for section, part in stored.components.items()}
+            asked = self._named_spec().component_names
+        held = stored.component_names
         if not asked.items() <= held.items():
             raise CassiError(
                 f"--weights {self.weights} is for {' + '.join(held.values())}, not "
@@ -111,12 +111,14 @@ class Selection:
             if names:
                 raise CassiError("Give either --method, or --framework with --denoiser, not both.")
             return self.method if isinstance(self.method, Spec) else method_spec(self.method)
+        if names and not self.classes:
+            for section, name in names.items():
+                get_registry().entry(section, name)
+            for spec in method_specs():
+                if names.items() <= spec.component_names.items():
+                    return spec
         if len(names) < 2:
             raise CassiError("Name a method: give --method, or --framework with --denoiser, or --weights.")
-        if not self.classes:
-            for spec in method_specs():
-                if {section: part.name for section, part in spec.components.items()} == names:
-                    return spec
         return validate(Spec, {"name": "-".join(names.values()), **names}, "--framework and --denoiser")
 
 
@@ -167,7 +169,7 @@ def choose(operator: Operator, selection: Selection | None = None) -> tuple[Meth
     for spec in sorted(method_specs(), key=lambda spec: -spec.preference):
         if spec.preference > 0:
             method = replace(selection or Selection(), method=spec).load()
-            if (reason := method.misfit(operator)) is None:
+            if (reason := method.misfit(operator) or method.untrained_for(operator)) is None:
                 return method, passed_over
             passed_over.append(f"{spec.name} does not fit this camera: {reason}.")
     raise CassiError(

@@ -68,6 +68,10 @@ class Spec(BaseModel):
     def components(self) -> dict[str, Component]:
         return {section: part for section in SECTIONS if (part := getattr(self, section))}
 
+    @property
+    def component_names(self) -> dict[str, str]:
+        return {section: component.name for section, component in self.components.items()}
+
     def given(self) -> dict[str, Any]:
         """The fields that were set, as plain data."""
         return self.model_dump(mode="json", exclude_unset=True, exclude_none=True)
@@ -99,13 +103,16 @@ class Spec(BaseModel):
     @classmethod
     def read(cls, path: Path) -> "Spec":
         """Read a TOML spec. Its name is the file's, unless it has its own."""
-        try:
-            data = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-        except OSError as error:
-            raise CassiError(f"Cannot read the spec {path}: {error.strerror}. Check the path.") from error
-        except ValueError as error:
-            raise CassiError(f"{path} is not valid UTF-8 TOML: {error}. Correct it.") from error
-        return validate(cls, {"name": path.stem} | data, str(path))
+        return validate(cls, {"name": path.stem} | read_toml(path, "spec"), str(path))
+
+
+def read_toml(path: Path, what: str) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise CassiError(f"Cannot read the {what} {path}: {error.strerror}. Check the path.") from error
+    except ValueError as error:
+        raise CassiError(f"{path} is not valid UTF-8 TOML: {error}. Correct it.") from error
 
 
 def validate(model: type[Model], data: Mapping[str, Any], source: str) -> Model:

@@ -9,6 +9,7 @@ import torch
 from hypothesis import settings
 
 from cassikit.cli.app import main
+from cassikit.registry import get_registry
 
 settings.register_profile("cassikit", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("cassikit")
@@ -49,3 +50,11 @@ def cli(capsys, monkeypatch, tmp_path):
         return Result(stop.value.code or 0, out, err)
 
     return run
+
+
+@pytest.fixture
+def registry():
+    """A fresh registry of the installed plugins, which a test may add to."""
+    get_registry.cache_clear()
+    yield get_registry()
+    get_registry.cache_clear()

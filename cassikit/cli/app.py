@@ -30,6 +30,9 @@ for _name in (
     "compare",
     "list",
     "weights",
+    "plugin",
+    "data",
+    "export",
 ):
     if find_spec(f"cassikit.cli.{_name}"):
         _command = import_module(f"cassikit.cli.{_name}").command

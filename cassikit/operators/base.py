@@ -1,7 +1,7 @@
 """The operator interface."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Self
 
 import numpy as np
@@ -27,7 +27,7 @@ class Operator(nn.Module):
     As it stands, this class multiplies each band by its mask and sums: `y = Σ_b mask[b] · x[b]`.
     A camera that does more overrides `forward`, `adjoint` and `gram_diagonal`. If its frame is not
     on the scene's grid it also overrides `frame_shape`, `disperse` and `align`, and if `A Aᵀ` is not
-    diagonal, `solve`.
+    diagonal, `solver`.
 
     Args:
         mask: `(H, W)`, `(B, H, W)` for masks that differ per band, or `(N, 1 or B, H, W)`.
@@ -100,8 +100,13 @@ class Operator(nn.Module):
 
     def solve(self, frame: Tensor, mu: Tensor | float = 0.0) -> Tensor:
         """`(A Aᵀ + μI)⁻¹ y`, with 0 at pixels where the system is empty. `mu` broadcasts over frames."""
+        return self.solver(mu)(frame)
+
+    def solver(self, mu: Tensor | float = 0.0) -> Callable[[Tensor], Tensor]:
+        """`solve` for one μ and many frames, with the work that they share done once."""
         diagonal = self.gram_diagonal() + mu
-        return frame / diagonal.masked_fill(diagonal == 0, torch.inf)
+        diagonal = diagonal.masked_fill(diagonal == 0, torch.inf)
+        return lambda frame: frame / diagonal
 
     def disperse(self, cube: Tensor) -> Tensor:
         """Move each band of `(N, 1 or B, H, W)` onto the frame's grid, with no mask and no sum."""

@@ -12,7 +12,7 @@ def generate_mask(
     seed: int | np.random.Generator = 0,
     *,
     open_share: float = 0.5,
-    feature: float = 2.0,
+    feature: float = 2.2,
     blur: float = 0.5,
     leak: float = 0.02,
     unevenness: float = 0.05,

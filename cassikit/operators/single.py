@@ -1,7 +1,7 @@
 """The single-disperser camera."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Self
 
 import torch
@@ -13,7 +13,7 @@ from cassikit.errors import CassiError, unknown
 from cassikit.limits import MAX_SIDE
 from cassikit.operators.base import Operator
 from cassikit.operators.shear import Shear
-from cassikit.operators.solvers import conjugate_gradient, solve_tridiagonal
+from cassikit.operators.solvers import conjugate_gradient, tridiagonal_solver
 
 DIRECTIONS = ("right", "left", "down", "up")
 
@@ -111,19 +111,19 @@ class SingleDisperser(Operator):
         weighted = masks if weights is None else masks * self.turn(weights)
         return self.keep_valid(self.turn_back(shear._replace(taps=shear.taps.square()).sum(weighted, masks)))
 
-    def solve(self, frame: Tensor, mu: Tensor | float = 0.0) -> Tensor:
+    def solver(self, mu: Tensor | float = 0.0) -> Callable[[Tensor], Tensor]:
         if not self.fractional:
-            return super().solve(frame, mu)
+            return super().solver(mu)
         if self.wrap:
-            return conjugate_gradient(self, frame, mu)
+            return lambda frame: conjugate_gradient(self, frame, mu)
         # Neighbours along the dispersion share the pixels that are split between them.
         shear, masks = self._shear(), self.turn(self.masks)
         upper = shear._replace(taps=shear.taps.prod(0, keepdim=True)).sum(masks, masks)[..., :-1]
         if self.valid is not None:
             valid = self.turn(self.valid)
             upper = upper * valid[..., :-1] * valid[..., 1:]
-        diagonal = self.turn(self.gram_diagonal() + mu)
-        return self.turn_back(solve_tridiagonal(diagonal, upper, self.turn(frame)))
+        solve = tridiagonal_solver(self.turn(self.gram_diagonal() + mu), upper)
+        return lambda frame: self.turn_back(solve(self.turn(frame)))
 
     def widened(self) -> Self:
         masks = self.turn(self.masks)

@@ -1,5 +1,7 @@
 """Linear solvers for `A Aᵀ + μI`."""
 
+from collections.abc import Callable
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -7,29 +9,42 @@ from torch import Tensor
 from cassikit.operators.base import Operator
 
 
-def solve_tridiagonal(diagonal: Tensor, upper: Tensor, rhs: Tensor) -> Tensor:
-    """Solve symmetric tridiagonal systems along the last axis, by parallel cyclic reduction.
+def tridiagonal_solver(diagonal: Tensor, upper: Tensor) -> Callable[[Tensor], Tensor]:
+    """A solver of symmetric tridiagonal systems along the last axis, by parallel cyclic reduction.
 
     Each round removes the coupling at one distance and leaves one at twice that distance, so a row
-    takes log₂(length) whole-tensor steps. An unknown whose pivot vanishes comes out as 0.
+    takes log₂(length) whole-tensor steps. An unknown with an empty equation comes out as 0.
     """
-    floor = diagonal.detach() * (8 * torch.finfo(diagonal.dtype).eps)
-    distance = 1
-    while True:
-        inverse = 1 / diagonal.masked_fill(diagonal <= floor, torch.inf)
-        if distance >= rhs.shape[-1]:
-            return rhs * inverse
-        from_next = upper * inverse[..., distance:]
-        from_previous = upper * inverse[..., :-distance]
-        head, tail = (0, distance), (distance, 0)
-        diagonal = diagonal - F.pad(from_next * upper, head) - F.pad(from_previous * upper, tail)
-        rhs = (
-            rhs
-            - F.pad(from_next * rhs[..., distance:], head)
-            - F.pad(from_previous * rhs[..., :-distance], tail)
-        )
+    # The reduction runs in float64, where a ridge far below float32's rounding keeps the pivots of a
+    # singular system above 0.
+    dtype, diagonal, upper = diagonal.dtype, diagonal.double() * (1 + 1e-11), upper.double()
+
+    def invert(pivots: Tensor) -> Tensor:
+        return 1 / pivots.masked_fill(pivots <= 0, torch.inf)
+
+    rounds = []
+    for power in range((diagonal.shape[-1] - 1).bit_length()):
+        distance, inverse = 2**power, invert(diagonal)
+        from_next, from_previous = upper * inverse[..., distance:], upper * inverse[..., :-distance]
+        diagonal = diagonal - _place(from_next * upper, from_previous * upper, distance)
         upper = -from_next[..., :-distance] * upper[..., distance:]
-        distance *= 2
+        rounds.append((distance, from_next, from_previous))
+    inverse = invert(diagonal)
+
+    def solve(rhs: Tensor) -> Tensor:
+        rhs = rhs.double()
+        for distance, from_next, from_previous in rounds:
+            rhs = rhs - _place(
+                from_next * rhs[..., distance:], from_previous * rhs[..., :-distance], distance
+            )
+        return (rhs * inverse).to(dtype)
+
+    return solve
+
+
+def _place(head: Tensor, tail: Tensor, distance: int) -> Tensor:
+    """The sum of two rows that are `distance` short, one set at the start and one at the end."""
+    return F.pad(head, (0, distance)) + F.pad(tail, (distance, 0))
 
 
 def conjugate_gradient(

@@ -1,6 +1,7 @@
 """Choosing the device, the precision and whether to compile."""
 
 import os
+import platform
 import time
 from contextlib import AbstractContextManager
 from functools import cache
@@ -30,6 +31,12 @@ def pick_device(name: str = "auto") -> torch.device:
     except (RuntimeError, AssertionError, ImportError) as error:
         cause = str(error).splitlines()[0]
         raise CassiError(f"--device {name} cannot be used: {cause}. Try --device cpu.") from error
+
+
+def describe_device(device: torch.device) -> str:
+    if device.type == "cuda":
+        return torch.cuda.get_device_name(device)
+    return f"{platform.machine()} CPU ({torch.backends.cpu.get_cpu_capability()}), {torch.get_num_threads()} threads"
 
 
 def pick_precision(name: str, device: torch.device, method: Method, training: bool = False) -> str:
