@@ -1,0 +1,125 @@
+"""`TotalVariation` on the CPU: each update is one sweep down the rows, with the rows in between in cache."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from numba import prange
+from torch import Tensor
+
+from cassikit.kernels.launch import kernel, routine
+
+ROWS = 32
+
+
+def denoise(
+    cube: Tensor,
+    dual: Tensor,
+    strength: Tensor,
+    iterations: int,
+    coupled: bool,
+    smoothing: float,
+    step: float,
+) -> tuple[Tensor, Tensor]:
+    cube, gains = cube.contiguous(), (step / strength).flatten()
+    out = torch.empty_like(cube)
+    for _ in range(iterations):
+        old, dual = dual, cube.new_empty(dual.shape)
+        _sweep(cube, old, gains, np.float32(step), coupled, np.float32(smoothing), dual, out)
+    return out, dual
+
+
+@routine
+def _primal_row(cube: Any, down: Any, above: Any, right: Any, out: Any) -> None:
+    out[0] = cube[0] - down[0] + above[0] - right[0]
+    cube, down, above, here, out = cube[1:], down[1:], above[1:], right[1:], out[1:]
+    for w in range(len(out)):
+        out[w] = cube[w] - down[w] + above[w] - here[w] + right[w]
+
+
+@routine
+def _primal_rows(cube: Any, down: Any, right: Any, h: int, zeros: Any, out: Any) -> None:
+    """Row `h` of every band, with its last value repeated so that the gradient there is 0."""
+    width = cube.shape[2]
+    for b in range(len(cube)):
+        _primal_row(cube[b, h], down[b, h], down[b, h - 1] if h else zeros, right[b, h], out[b, :width])
+        out[b, width] = out[b, width - 1]
+
+
+@routine
+def _shrinkage(here: Any, below: Any, gain: Any, coupled: bool, out: Any) -> None:
+    """`1 / (1 + gain · |∇x|)` for each band or, if they are coupled, for all in `out[0]`."""
+    bands, width = out.shape
+    for b in range(bands):
+        x, right, down, squares = here[b], here[b, 1:], below[b], out[0 if coupled else b]
+        if b == 0 or not coupled:
+            for w in range(width):
+                squares[w] = 0
+        for w in range(width):
+            squares[w] += (down[w] - x[w]) ** 2 + (right[w] - x[w]) ** 2
+    gain = gain / np.sqrt(np.float32(bands)) if coupled else gain
+    for b in range(1 if coupled else bands):
+        squares = out[b]
+        for w in range(width):
+            squares[w] = np.float32(1) / (np.float32(1) + gain * np.sqrt(squares[w]))
+
+
+@routine
+def _ascend_row(dual: Any, x: Any, neighbour: Any, shrink: Any, step: Any, out: Any) -> None:
+    for w in range(len(out)):
+        out[w] = (dual[w] - step * (neighbour[w] - x[w])) * shrink[w]
+
+
+@routine
+def _strip(
+    cube: Any,
+    old: Any,
+    gain: Any,
+    step: Any,
+    coupled: bool,
+    smoothing: Any,
+    new: Any,
+    out: Any,
+    n: int,
+    top: int,
+) -> None:
+    bands, height, width = cube.shape
+    zeros = np.zeros(width, np.float32)
+    primal = np.empty((2, bands, width + 1), np.float32)
+    shrink, result = np.empty((bands, width), np.float32), np.empty((bands, width), np.float32)
+    halo = np.zeros((bands, width), np.float32)  # The new dual of the row above, which another strip owns.
+    first = max(top - 1, 0)
+    _primal_rows(cube, old[0, n], old[1, n], first, zeros, primal[first % 2])
+    for h in range(first, min(top + ROWS, height)):
+        here = below = primal[h % 2]
+        if h + 1 < height:
+            below = primal[(h + 1) % 2]
+            _primal_rows(cube, old[0, n], old[1, n], h + 1, zeros, below)
+        _shrinkage(here, below, gain, coupled, shrink)
+        for b in range(bands):
+            factor = shrink[0 if coupled else b]
+            down = new[0, n, b, h] if h >= top else halo[b]
+            _ascend_row(old[0, n, b, h], here[b], below[b], factor, step, down)
+            if h >= top:
+                _ascend_row(old[1, n, b, h], here[b], here[b, 1:], factor, step, new[1, n, b, h])
+                above = new[0, n, b, h - 1] if h > top else halo[b]
+                _primal_row(cube[b, h], down, above, new[1, n, b, h], result[b])
+        for b in range(bands if h >= top else 0):
+            x, before, after, target = (
+                result[b],
+                result[max(b - 1, 0)],
+                result[min(b + 1, bands - 1)],
+                out[b, h],
+            )
+            for w in range(width):
+                target[w] = x[w] + smoothing * (before[w] + after[w] - x[w] - x[w])
+
+
+@kernel
+def _sweep(
+    cube: Any, old: Any, gains: Any, step: Any, coupled: bool, smoothing: Any, new: Any, out: Any
+) -> None:
+    strips = -(-cube.shape[2] // ROWS)
+    for index in prange(len(cube) * strips):
+        n, strip = divmod(np.int64(index), strips)
+        _strip(cube[n], old, gains[n], step, coupled, smoothing, new, out[n], n, strip * ROWS)
