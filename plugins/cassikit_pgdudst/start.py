@@ -1,0 +1,64 @@
+"""A first estimate from a Gaussian prior, so that a short training need not learn to find the colours."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+import cassikit as ck
+from cassikit.layers import band_cosines
+
+RANK = 8
+#: The prior's variance in each octave, finest first, for the mean over the bands and for the other cosines.
+GREY = (0.2, 0.3, 0.25, 0.2, 0.2)
+COLOUR = (0.0, 0.03, 0.2, 0.25, 0.25)
+#: The variance of what the prior leaves out, per band.
+NOISE = 0.03
+
+
+@torch.no_grad()
+def gaussian_estimate(y: Tensor, operator: ck.Operator, iterations: int) -> Tensor:
+    """`K Aᵀ (A K Aᵀ + μ)⁻¹ y` by conjugate gradients, for a prior K that is smooth in space and wavelength.
+
+    K is a sum over the first cosines along the bands and over the octaves of a bilinear pyramid.
+    """
+    (height, width), bands = operator.scene_shape, operator.bands
+    order, cosines = torch.arange(RANK).to(y), band_cosines(bands, RANK).to(y).expand(len(y), -1, -1)
+    octaves = torch.where(order == 0, y.new_tensor(GREY)[:, None], y.new_tensor(COLOUR)[:, None])
+    variances = (octaves / (1 + (order / 2) ** 2.5))[..., None, None]
+    multiple = 2 ** (len(GREY) - 1)
+
+    def prior_of_adjoint(frame: Tensor) -> Tensor:
+        images = torch.bmm(operator.adjoint(frame).flatten(2).mT, cosines).view(-1, height, width, RANK)
+        images = F.pad(images, (0, 0, 0, -width % multiple, 0, -height % multiple)).permute(0, 3, 1, 2)
+        return torch.bmm(cosines, _smooth(images, variances)[..., :height, :width].flatten(2)).unflatten(
+            2, (height, width)
+        )
+
+    def dot(a: Tensor, b: Tensor) -> Tensor:
+        return (a * b).sum((1, 2), keepdim=True) + 1e-20
+
+    with torch.autocast(y.device.type, enabled=False):
+        mu = NOISE * bands
+        weights = 1 / (operator.gram_diagonal() + 0.1 * bands)
+        residual = operator.keep_valid(y)
+        direction, dual = residual * weights, torch.zeros_like(y)
+        energy = dot(residual, direction)
+        for _ in range(iterations):
+            image = operator(prior_of_adjoint(direction)) + mu * direction
+            length = energy / dot(direction, image)
+            dual, residual = dual + length * direction, residual - length * image
+            previous, energy = energy, dot(residual, residual * weights)
+            direction = residual * weights + energy / previous * direction
+        return prior_of_adjoint(dual)
+
+
+def _smooth(images: Tensor, variances: Tensor) -> Tensor:
+    """`Σ_l variances[l] · Uˡ (Uˡ)ᵀ images`, where U doubles an image bilinearly."""
+    if len(variances) == 1:
+        return images * variances[0]
+    taps = images.new_tensor([0.25, 0.75, 0.75, 0.25])
+    window = torch.outer(taps, taps).expand(RANK, 1, 4, 4)
+    coarse = F.conv2d(F.pad(images, (1, 1, 1, 1), "replicate"), window, stride=2, groups=RANK)
+    return F.interpolate(_smooth(coarse, variances[1:]), scale_factor=2, mode="bilinear").addcmul_(
+        images, variances[0]
+    )
