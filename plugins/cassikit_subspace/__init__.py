@@ -1,1 +1,29 @@
-"""."""
+"""`default`: one set of weights for any mask, band count, step and noise level."""
+
+from pathlib import Path
+
+import cassikit as ck
+from cassikit_subspace.framework import Subspace
+from cassikit_subspace.unet import UNet
+
+HERE = Path(__file__).parent
+
+
+@ck.hookimpl
+def cassikit_frameworks() -> ck.Factories:
+    return {"subspace": Subspace}
+
+
+@ck.hookimpl
+def cassikit_denoisers() -> ck.Factories:
+    return {"unet": UNet}
+
+
+@ck.hookimpl
+def cassikit_methods() -> dict[str, Path]:
+    return ck.files_by_name(HERE / "specs", ".toml")
+
+
+@ck.hookimpl
+def cassikit_weights() -> dict[str, Path]:
+    return ck.files_by_name(HERE / "weights", ".safetensors")

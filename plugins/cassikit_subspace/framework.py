@@ -1,0 +1,143 @@
+"""Unfolding over the coefficient images of a smooth spectral basis."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from pydantic import PositiveInt
+from torch import Tensor, nn
+
+import cassikit as ck
+from cassikit.layers import Fold, Unfold, band_cosines, pad_to_multiple
+
+
+class Basis:
+    """The first `rank` cosines over the bands, which are orthogonal for any band count.
+
+    Coefficients are `(N, rank, H, W)`, channels last, and scaled so that all have a like range.
+    """
+
+    def __init__(self, rank: int, bands: int, like: Tensor) -> None:
+        order = torch.arange(rank).to(like)
+        self.cosines = band_cosines(bands, rank).to(like) * torch.where(order > 0, 2**0.5, 1)
+        self.spread = 1 / (1 + order / 2)
+
+    def cube(self, coefficients: Tensor) -> Tensor:
+        matrix = (self.cosines * self.spread).expand(len(coefficients), -1, -1)
+        with torch.autocast(matrix.device.type, enabled=False):
+            return torch.bmm(matrix, coefficients.flatten(2)).unflatten(2, coefficients.shape[2:])
+
+    def correlate(self, cube: Tensor) -> Tensor:
+        """The mean over the bands of the cube times each cosine."""
+        matrix = (self.cosines / len(self.cosines)).expand(len(cube), -1, -1)
+        return torch.bmm(cube.flatten(2).mT, matrix).mT.unflatten(2, cube.shape[2:])
+
+
+class Stage(nn.Module):
+    """A stage's own weights: the maps between the coefficients and the denoiser's half-size features."""
+
+    def __init__(self, rank: int, width: int) -> None:
+        super().__init__()
+        self.read, self.write = Fold(3 * rank, width), Unfold(width, rank)
+        self.write.weight.data *= 0.1
+        self.bias = nn.Parameter(torch.zeros(width, 1, 1))
+        self.keep = nn.Parameter(torch.full((width, 1, 1), 0.6))
+        self.gain = nn.Parameter(torch.ones(rank, 1, 1))
+
+
+class Subspace(ck.Framework):
+    """Each stage projects towards the frame, then lets the denoiser correct the coefficients.
+
+    The denoiser works at half size, on features that last from stage to stage. It is shown the
+    coefficients, the step that was just taken, and the residual's fine detail correlated with the mask's
+    own variation. That last one carries the spectra: without it, they are a small part of a step that
+    the mask's mean dominates.
+
+    Args:
+        rank: the number of cosines.
+        width: the channels that the denoiser sees.
+        denoisers: how many sets of denoiser weights the stages share out.
+    """
+
+    any_bands = True
+    suits_bf16 = True
+    default_stages = 7
+    bytes_per_voxel = 64
+
+    def __init__(
+        self,
+        make_denoiser: ck.MakeDenoiser,
+        bands: int,
+        stages: int,
+        *,
+        rank: PositiveInt = 12,
+        width: PositiveInt = 64,
+        denoisers: PositiveInt = 1,
+    ) -> None:
+        super().__init__()
+        self.rank = rank
+        self.stages = nn.ModuleList(Stage(rank, width) for _ in range(stages))
+        self.denoisers = nn.ModuleList(
+            make_denoiser(width, i * stages // denoisers) for i in range(denoisers)
+        )
+        self.of_mask = Fold(1, width)
+        self.of_camera = nn.Linear(4, width, bias=False)
+        self.of_camera.weight.data *= 0.1
+
+    def iterates(self, y: Tensor, operator: ck.Operator) -> Iterator[Tensor]:
+        (height, width), bands, masks = operator.scene_shape, operator.bands, operator.masks
+        basis = Basis(self.rank, bands, y)
+        variation = operator.replace(mask=2 * (masks - masks.mean((2, 3), keepdim=True)))
+        weights = bands / (operator.gram_diagonal() + 0.02 * bands)
+        mask = pad_to_multiple(masks.mean(1, keepdim=True) - 0.5, 2)
+        camera = self.of_mask(mask) + self.of_camera(_describe(operator).to(y))[:, None, None]
+
+        # The start is grey: the mean of the frame's pixels that each point of the scene reaches.
+        grey = operator.align(y[:, None] / (operator.frame_masks().sum(1, keepdim=True) + 0.01 * bands))
+        coefficients = F.pad(grey.mean(1)[..., None], (0, self.rank - 1)).permute(0, 3, 1, 2)
+        cube, features, state = basis.cube(coefficients), None, None
+        stage: Any
+        for index, stage in enumerate(self.stages):
+            residual = (y - operator(cube)) * weights
+            step = basis.correlate(operator.adjoint(residual / 2))
+            detail = basis.correlate(variation.adjoint(_detail(residual, operator.valid)))
+            coefficients = torch.addcmul(
+                coefficients, step, stage.gain * basis.spread[:, None, None] * (2 / bands)
+            )
+
+            shown = torch.cat([(2 * coefficients).to(step), step, detail], 1)
+            fresh = stage.read(pad_to_multiple(shown, 2)) + camera + stage.bias.to(step)
+            features = fresh if features is None else torch.addcmul(fresh, features, stage.keep.to(step))
+            denoiser = self.denoisers[index * len(self.denoisers) // len(self.stages)]
+            features, state = denoiser(features, None, state)
+            coefficients = coefficients + stage.write(features)[..., :height, :width]
+            cube = basis.cube(coefficients)
+            yield cube
+
+
+def _describe(operator: ck.Operator) -> Tensor:
+    """The geometry and the spectral range, as differences from the field's usual camera."""
+    step = max(abs(getattr(operator, "step", 2)), 0.5)
+    first, last = (min(max(operator.wavelengths[end], 400), 700) for end in (0, -1))
+    return torch.tensor(
+        [math.log(operator.bands / 28), math.log(step / 2), (first - 450) / 100, (last - 650) / 100]
+    )
+
+
+def _detail(frame: Tensor, valid: Tensor | None) -> Tensor:
+    """A frame less its running mean along the rows, over the valid pixels.
+
+    Dispersion smears the scene along the rows, so what remains is mostly the mask's doing. It is divided
+    by the root of its local size, so that bright edges do not drown dim regions.
+    """
+    counted = torch.ones_like(frame[:1, :1]) if valid is None else valid.reshape(-1, *frame.shape[1:])
+    detail = frame - _box(frame * counted, 1, 17) / _box(counted, 1, 17).clamp_min(1 / 17)
+    return 0.7 * detail * (_box(_box(detail.square(), 1, 9), 3, 1) + 1e-3).rsqrt().sqrt()
+
+
+def _box(frames: Tensor, rows: int, columns: int) -> Tensor:
+    """The mean of each window, with zeros beyond the edges."""
+    padded = F.pad(frames[:, None], (columns // 2, columns // 2, rows // 2, rows // 2))
+    return F.avg_pool2d(padded, (rows, columns), 1)[:, 0]

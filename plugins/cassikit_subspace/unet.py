@@ -1,0 +1,57 @@
+"""A U-net of dense 3×3 convolutions, the layers that run nearest a processor's peak rate."""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from pydantic import PositiveInt
+from torch import Tensor, nn
+
+import cassikit as ck
+from cassikit.layers import Fold, Unfold, pad_to_multiple
+
+
+class Level(nn.Module):
+    """`x + conv(relu(a + coarser(a)))` with `a = relu(conv(x))`, round the levels below it."""
+
+    def __init__(self, width: int, below: tuple[int, ...]) -> None:
+        super().__init__()
+        self.first = nn.Conv2d(width, width, 3, padding=1)
+        self.second = nn.Conv2d(width, width, 3, padding=1)
+        self.second.weight.data *= 0.3
+        self.coarser = Level(below[0], below[1:]) if below else None
+        if below:
+            self.down = Fold(width, below[0])
+            self.up = Unfold(below[0], width)
+
+    def forward(self, x: Tensor, memory: list[Tensor] | None) -> list[Tensor]:
+        """The output of this level and of each below it. `memory` is the previous stage's, for those below."""
+        features = F.relu(self.first(x), inplace=True)
+        outputs = []
+        if self.coarser is not None:
+            coarse = self.down(features)
+            outputs = self.coarser(
+                coarse.add(memory[0], alpha=0.5) if memory else coarse, memory and memory[1:]
+            )
+            features = F.relu(features + self.up(outputs[0]), inplace=True)
+        return [x + self.second(features), *outputs]
+
+
+class UNet(ck.Denoiser):
+    """A residual U-net whose coarse levels remember the previous stage.
+
+    Args:
+        widths: the channels of each level below the first, which has the input's.
+    """
+
+    def __init__(self, channels: int, *, widths: tuple[PositiveInt, ...] = (96, 128)) -> None:
+        super().__init__()
+        self.multiple = 2 ** len(widths)
+        self.top = Level(channels, widths)
+        self.to(memory_format=torch.channels_last)
+
+    def forward(self, cube: Tensor, sigma: Tensor | None = None, state: Any = None) -> tuple[Tensor, Any]:
+        height, width = cube.shape[-2:]
+        padded = pad_to_multiple(cube, self.multiple).contiguous(memory_format=torch.channels_last)
+        denoised, *memory = self.top(padded, state)
+        return denoised[..., :height, :width], memory
