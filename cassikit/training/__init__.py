@@ -1,0 +1,1 @@
+"""Training any method, within a budget of minutes or steps."""

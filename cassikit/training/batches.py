@@ -1,0 +1,54 @@
+"""Training batches: patches, their cameras and their frames."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from cassikit.method import Method
+from cassikit.operators.base import Operator
+from cassikit.operators.single import SingleDisperser
+from cassikit.training.cameras import Cameras
+from cassikit.training.patches import Patches
+from cassikit.training.recipes import Recipe
+
+
+class Batch(NamedTuple):
+    frames: Tensor
+    camera: Operator
+    cubes: Tensor
+
+
+class Batches:
+    """Makes each step's batch from the seed and the step alone, so that a resumed run sees the same data."""
+
+    def __init__(self, patches: Patches, cameras: Cameras, recipe: Recipe, method: Method) -> None:
+        self.patches, self.cameras, self.recipe, self.method = patches, cameras, recipe, method
+
+    def draw(self, seeds: tuple[int, ...], progress: float) -> Batch:
+        rng = np.random.default_rng(seeds)
+        torch.manual_seed(int(rng.integers(2**62)))
+        count, camera = self._camera(rng, progress)
+        cubes = torch.stack(
+            [self.patches.draw(rng, *camera.scene_shape, camera.wavelengths) for _ in range(count)]
+        )
+        return Batch(self.cameras.measure(rng, cubes, camera), camera, cubes)
+
+    def _camera(self, rng: np.random.Generator, progress: float) -> tuple[int, SingleDisperser]:
+        recipe, whole = self.recipe, self.cameras.camera
+        count, height, width = recipe.batch, recipe.patch, recipe.patch
+        wrap = rng.random() < recipe.wrap
+        if progress > 1 - recipe.finish:
+            count, height, width, wrap = max(1, count // 4), 2 * height, 3 * width, False
+        elif recipe.wrap and not wrap:
+            height, width = max(1, height // 2), 2 * width
+        if self.cameras.own_mask:
+            height, width = min(height, whole.scene_shape[0]), min(width, whole.scene_shape[1])
+        camera = self.cameras.draw(rng, count, height, width, wrap)
+        return (1, whole) if needs_whole_camera(self.method, camera) else (count, camera)
+
+
+def needs_whole_camera(method: Method, part: Operator) -> bool:
+    """Whether a network learns its mask, or needs a size that this part of the camera does not have."""
+    return not method.network.reads_mask or method.network.misfit(part) is not None

@@ -1,0 +1,86 @@
+"""Finding a run's scenes, and setting some aside for validation."""
+
+import logging
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from cassikit.datasets.catalogue import locate
+from cassikit.errors import CassiError
+from cassikit.scenes.folder import Scene, find_scenes
+from cassikit.scenes.generated import generate_scene
+from cassikit.training.store import StoredScene, store_scene
+
+logger = logging.getLogger(__name__)
+
+SIDE = 256
+# Far from the seeds of the scenes that `bench` generates, and from each other.
+TRAINING_SEEDS = range(2**40, 2**40 + 24)
+VALIDATION_SEEDS = range(2**41, 2**41 + 2)
+
+
+@dataclass
+class Split:
+    """The scenes to train on and to choose weights on. Generated scenes stand in for an empty list."""
+
+    training: list[Scene]
+    validation: list[Scene]
+    binning: int
+
+    @classmethod
+    def find(
+        cls, data: str | os.PathLike[str] | None, val: str | os.PathLike[str] | None, binning: int
+    ) -> "Split":
+        training = find_scenes(locate(data)[0]) if data else []
+        validation = find_scenes(locate(val)[0]) if val else []
+        if not data:
+            logger.info("No --data: training on generated scenes.")
+        if not val and len(training) > 2:
+            validation = training[len(training) // 2 % 10 :: 10]
+            training = [scene for scene in training if scene not in validation]
+            logger.info("No --val: setting aside %s.", ", ".join(scene.name for scene in validation))
+        elif not val:
+            logger.info("No --val: choosing weights on generated scenes.")
+        seen = {scene.sha256: scene for scene in training}
+        for scene in validation:
+            if twin := seen.get(scene.sha256):
+                raise CassiError(
+                    f"The validation scene {scene.path} is also the training scene {twin.path}. "
+                    "Keep it in one set alone."
+                )
+        return cls(training, validation, binning)
+
+    def hashes(self) -> dict[str, list[str]]:
+        return {
+            "data": [scene.sha256 for scene in self.training],
+            "val": [scene.sha256 for scene in self.validation],
+        }
+
+    def store(
+        self, folder: Path, grid: Sequence[float], with_generated: bool
+    ) -> tuple[list[StoredScene], list[StoredScene]]:
+        """The training scenes at these wavelengths, and generated ones to mix in."""
+        scenes = [
+            store_scene(folder, s.name, (s.sha256, grid, self.binning), partial(s.load, grid, self.binning))
+            for s in self.training
+        ]
+        generated = [
+            store_scene(folder, "generated", (seed, grid), partial(generate_scene, SIDE, SIDE, grid, seed))
+            for seed in (TRAINING_SEEDS if with_generated or not scenes else ())
+        ]
+        return (scenes, generated) if scenes else (generated, [])
+
+    def validation_cubes(self, wavelengths: Sequence[float]) -> list[Tensor]:
+        """The validation scenes, each binned as far as leaves its shorter side 256 or more."""
+        if not self.validation:
+            return [torch.from_numpy(generate_scene(SIDE, SIDE, wavelengths, s)) for s in VALIDATION_SEEDS]
+        cubes = []
+        for scene in self.validation:
+            cube = torch.from_numpy(scene.load(wavelengths, self.binning))
+            cubes.append(torch.nn.functional.avg_pool2d(cube, max(1, min(cube.shape[1:]) // SIDE)))
+        return cubes

@@ -1,0 +1,81 @@
+"""A run's folder: its checkpoint, weights, log and curves."""
+
+import csv
+import io
+import pickle
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+
+from cassikit.atomic import atomic
+from cassikit.errors import CassiError
+
+CHECKPOINT_VERSION = 1
+
+
+class Record(NamedTuple):
+    """One validation: the steps and seconds so far, the mean loss since the last one, and the PSNR."""
+
+    step: int
+    seconds: float
+    loss: float
+    psnr: float
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.checkpoint = path / "checkpoints" / "latest.pt"
+        self.weights = path / "weights.safetensors"
+        self.scenes = path / "scenes"
+
+    def resume(self, setup: Mapping[str, Any]) -> dict[str, Any] | None:
+        """The checkpoint of this same run, if there is one. A folder that holds another run is refused."""
+        if not self.checkpoint.exists():
+            if self.weights.exists():
+                raise CassiError(
+                    f"{self.weights} exists, with no checkpoint to resume. Choose another --out."
+                )
+            return None
+        try:
+            state = torch.load(self.checkpoint, map_location="cpu", weights_only=True)
+        except (OSError, EOFError, RuntimeError, pickle.UnpicklingError) as error:
+            raise CassiError(f"{self.checkpoint} is damaged. Restore it, or choose another --out.") from error
+        if state.get("version") != CHECKPOINT_VERSION:
+            raise CassiError(
+                f"{self.checkpoint} has a format version that is not known here. Upgrade cassikit."
+            )
+        if changed := [
+            key for key in {**state["setup"], **setup} if state["setup"].get(key) != setup.get(key)
+        ]:
+            raise CassiError(
+                f"{self.path} holds a run with a different {', '.join(changed)}. Repeat its command to resume "
+                f"it, or choose another --out. To train it further, add --weights {self.weights}."
+            )
+        return state
+
+    def save(self, setup: Mapping[str, Any], state: Mapping[str, Any]) -> None:
+        # Through memory, since torch reports a full disk as a RuntimeError that does not say so.
+        content = io.BytesIO()
+        torch.save({"version": CHECKPOINT_VERSION, "setup": dict(setup), **state}, content)
+        with atomic(self.checkpoint) as scratch:
+            scratch.write_bytes(content.getbuffer())
+
+    def write_log(self, history: Sequence[Record]) -> None:
+        with atomic(self.path / "log.csv") as scratch, scratch.open("w", newline="") as stream:
+            csv.writer(stream).writerows([Record._fields, *history])
+
+    def draw_curves(self, history: Sequence[Record]) -> None:
+        from matplotlib.figure import Figure
+
+        figure = Figure(figsize=(9, 3.4), layout="constrained")
+        minutes = [record.seconds / 60 for record in history]
+        loss, quality = figure.subplots(1, 2)
+        loss.plot(minutes, [record.loss for record in history], marker=".")
+        loss.set(xlabel="minutes", ylabel="training loss")
+        quality.plot(minutes, [record.psnr for record in history], marker=".")
+        quality.set(xlabel="minutes", ylabel="validation PSNR, dB")
+        with atomic(self.path / "curves.png") as scratch:
+            figure.savefig(scratch, dpi=110)

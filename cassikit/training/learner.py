@@ -1,0 +1,64 @@
+"""One optimisation step, and the state that it changes."""
+
+import copy
+import math
+from typing import Any
+
+import torch
+from torch import nn
+from torch.nn.parallel import DistributedDataParallel
+
+from cassikit.method import Method
+from cassikit.runtime import distributed
+from cassikit.runtime.device import autocast
+from cassikit.training.batches import Batch
+from cassikit.training.recipes import Recipe
+from cassikit.training.soap import Soap
+
+
+class Learner:
+    """A method being trained, with its optimiser and the moving average of its weights."""
+
+    def __init__(self, method: Method, recipe: Recipe, device: torch.device, precision: str) -> None:
+        self.method = method.to(device).train()
+        self.average = copy.deepcopy(method).requires_grad_(False).eval()
+        self.recipe, self.device, self.precision = recipe, device, precision
+        self.parameters = [parameter for parameter in method.parameters() if parameter.requires_grad]
+        self.optimizer: torch.optim.Optimizer = (
+            Soap(self.parameters, recipe.rate)
+            if recipe.optimizer == "soap"
+            else torch.optim.Adam(self.parameters, recipe.rate)
+        )
+        self.module: nn.Module = method
+        if distributed.world_size() > 1:
+            distributed.join()
+            self.module = DistributedDataParallel(method, find_unused_parameters=True)
+        self.tracked = list(method.state_dict().values()), list(self.average.state_dict().values())
+
+    def step(self, batch: Batch, step: int, progress: float) -> float:
+        """Learn from one batch and return its loss. If that is not finite, nothing is learned: NaN."""
+        # Patches carry their scene's level, as strips of a large frame do.
+        level = batch.frames.new_ones(1, 1, 1)
+        with autocast(self.precision, self.device):
+            estimate = self.module(batch.frames, batch.camera, level, every_stage=self.recipe.early > 0)
+        losses = self.recipe.losses(estimate, batch.cubes)
+        loss = losses[-1]
+        self.optimizer.zero_grad()
+        (loss + self.recipe.early * (1 - progress) ** 2 * losses.mean()).backward()
+        # Gradients are the same in every process, so all of them skip together.
+        if not nn.utils.clip_grad_norm_(self.parameters, self.recipe.clip, foreach=True).isfinite():
+            return math.nan
+        for group in self.optimizer.param_groups:
+            group["lr"] = self.recipe.rate_at(progress, step)
+        self.optimizer.step()
+        share = 1 - self.recipe.ema_at(step)
+        for current, average in zip(*self.tracked, strict=True):
+            average.lerp_(current, share) if average.is_floating_point() else average.copy_(current)
+        return loss.item()
+
+    def state_dict(self) -> dict[str, Any]:
+        return {name: getattr(self, name).state_dict() for name in ("method", "average", "optimizer")}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        for name, saved in state.items():
+            getattr(self, name).load_state_dict(saved)

@@ -1,0 +1,144 @@
+"""The training loop: the budget, validation and checkpoints."""
+
+import logging
+import math
+import statistics
+import time
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from cassikit.errors import CassiError
+from cassikit.progress import progress_bar
+from cassikit.runtime import distributed
+from cassikit.runtime.runner import Runner
+from cassikit.training.batches import Batches
+from cassikit.training.folder import Record, RunFolder
+from cassikit.training.learner import Learner
+from cassikit.training.validation import Validation
+from cassikit.weights import save_weights
+
+logger = logging.getLogger(__name__)
+
+CHECKPOINT_SECONDS = 30
+FAILURES_ALLOWED = 10
+
+
+@dataclass(frozen=True)
+class Budget:
+    """Training ends at whichever limit comes first."""
+
+    steps: int | None
+    minutes: float | None
+
+    def progress(self, step: int, seconds: float) -> float:
+        return min(1.0, max(step / (self.steps or math.inf), seconds / 60 / (self.minutes or math.inf)))
+
+    @property
+    def validations(self) -> int:
+        """How often to validate: about every half minute, from once to 20 times."""
+        wanted = min((self.steps or math.inf) / 100, (self.minutes or math.inf) * 2)
+        return max(1, min(20, int(wanted)))
+
+
+@dataclass
+class Position:
+    """How far a run has come. `seconds` counts training steps alone."""
+
+    step: int = 0
+    seconds: float = 0.0
+    validated: int = 0
+    losses: list[float] = field(default_factory=list)
+    history: list[tuple[int, float, float, float]] = field(default_factory=list)
+
+    @property
+    def records(self) -> list[Record]:
+        return [Record(*row) for row in self.history]
+
+    @property
+    def best(self) -> float:
+        return max((r.psnr for r in self.records if not math.isnan(r.psnr)), default=-math.inf)
+
+
+@dataclass
+class Loop:
+    """Runs a learner to the end of its budget. `setup` identifies the run, and `choices` are kept with it."""
+
+    learner: Learner
+    batches: Batches
+    validation: Validation
+    folder: RunFolder
+    budget: Budget
+    position: Position
+    seed: int
+    setup: dict[str, Any]
+    choices: dict[str, Any]
+    checkpoint_every: int | None
+
+    def run(self) -> None:
+        at, failures, saved_at = self.position, 0, time.monotonic()
+        with progress_bar() as bar:
+            task = bar.add_task("training", total=1, completed=self.progress, visible=not distributed.rank())
+            while at.validated < self.budget.validations:
+                failures = 0 if self._step() else failures + 1
+                if failures >= FAILURES_ALLOWED:
+                    raise CassiError(
+                        f"The loss was not finite in {failures} steps running, up to step {at.step}. The best "
+                        "weights so far are kept. Try --precision fp32 or a lower --rate, in another --out."
+                    )
+                due = math.floor(self.progress * self.budget.validations + 1e-9)
+                if validating := due > at.validated:
+                    at.validated = due
+                    self.validate()
+                if self.checkpoint_every:
+                    saving = at.step % self.checkpoint_every == 0
+                else:
+                    saving = time.monotonic() - saved_at > CHECKPOINT_SECONDS
+                if saving or validating:
+                    self.save()
+                    saved_at = time.monotonic()
+                bar.update(task, completed=self.progress, description=f"step {at.step}")
+        if distributed.rank() == 0:
+            self.folder.draw_curves(at.records)
+
+    @property
+    def progress(self) -> float:
+        return self.budget.progress(self.position.step, self.position.seconds)
+
+    def validate(self) -> None:
+        """Score the averaged weights, and write them if they are the best so far."""
+        at, learner = self.position, self.learner
+        score = self.validation(Runner(learner.average, str(learner.device), learner.precision, "off"))
+        improved = score > at.best
+        at.history.append((at.step, at.seconds, statistics.fmean(at.losses or [math.nan]), score))
+        at.losses.clear()
+        if distributed.rank():
+            return
+        if improved:
+            learner.average.card |= {"step": at.step, "hours": at.seconds / 3600, "validation_psnr": score}
+            save_weights(learner.average, self.folder.weights)
+        self.folder.write_log(at.records)
+        if at.seconds > 120:
+            self.folder.draw_curves(at.records)
+        left = f", {at.seconds * (1 / self.progress - 1) / 60:.1f} min left" if 0 < self.progress < 1 else ""
+        logger.info("step %d: validation %.2f dB%s%s", at.step, score, " (best)" * improved, left)
+
+    def save(self) -> None:
+        if distributed.rank() == 0:
+            state = {"learner": self.learner.state_dict(), "position": asdict(self.position)}
+            self.folder.save(self.setup, state | {"choices": self.choices})
+
+    def _step(self) -> bool:
+        """Take one step, and say whether it was learned from."""
+        at, start = self.position, time.monotonic()
+        batch = self.batches.draw((self.seed, distributed.rank(), at.step), self.progress)
+        loss = self.learner.step(batch, at.step, self.progress)
+        seconds = time.monotonic() - start
+        usual = at.seconds / at.step if at.step else 0
+        # Compiling, a pause and a sleeping machine are not charged to the budget.
+        if seconds > 20 * usual + 1 and at.step != 1:
+            seconds = usual
+        at.seconds += distributed.collect([seconds])[0]  # One clock for all processes.
+        at.step += 1
+        if math.isfinite(loss):
+            at.losses.append(loss)
+        return math.isfinite(loss)

@@ -1,0 +1,94 @@
+"""Recipes: the optimiser, schedule, loss and patches of a training run."""
+
+import math
+from typing import Literal
+
+import torch
+from pydantic import BaseModel, ConfigDict, PositiveFloat, PositiveInt
+from torch import Tensor
+
+
+class Recipe(BaseModel):
+    """How to train. The schedule runs on `progress`, from 0 to 1, so it fits any budget.
+
+    Attributes:
+        warmup: the share of the budget over which the rate rises.
+        early: the first weight of a loss on every stage, which fades to 0.
+        patch: the side of a square patch.
+        varied: whether to rescale, mix and recolour patches, add generated scenes, and favour detail.
+        wrap: the share of batches whose dispersion wraps round the patch. The others are half as high
+            and twice as wide, and teach the frame's edges.
+        finish: the last share of the budget, in which a batch is one large patch, for layers that pool
+            over the image.
+    """
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    name: str
+    optimizer: Literal["adam", "soap"]
+    rate: PositiveFloat
+    warmup: float
+    decay: Literal["cosine", "linear"]
+    ema: float
+    clip: float
+    loss: Literal["charbonnier", "rmse"]
+    early: float
+    patch: PositiveInt
+    batch: PositiveInt
+    varied: bool
+    wrap: float
+    finish: float
+
+    def rate_at(self, progress: float, step: int) -> float:
+        # The first steps warm up too, in case a short budget leaves the optimiser no time to settle.
+        rise = min(1.0, (progress + 1e-6) / self.warmup, (step + 1) / 10)
+        after = max(0.0, progress - self.warmup) / (1 - self.warmup)
+        fall = (1 + math.cos(math.pi * after)) / 2 if self.decay == "cosine" else 1 - after
+        return self.rate * rise * max(fall, 0.005)
+
+    def ema_at(self, step: int) -> float:
+        """The decay of the moving average, which starts short so that it forgets the first weights."""
+        return min(self.ema, (1 + step) / (10 + step))
+
+    def losses(self, estimates: Tensor, truth: Tensor) -> Tensor:
+        """The loss of each stage's estimate."""
+        errors = (estimates.float() - truth).reshape(-1, len(truth), truth[0].numel())
+        if self.loss == "rmse":
+            return torch.sqrt(torch.linalg.vector_norm(errors, dim=2) ** 2 / errors.shape[2] + 1e-6).mean(1)
+        return torch.sqrt(errors.square() + 1e-6).mean((1, 2))
+
+
+RECIPES = {
+    "paper": Recipe(
+        name="paper",
+        optimizer="adam",
+        rate=2e-4,
+        warmup=1 / 200,
+        decay="cosine",
+        ema=0.999,
+        clip=0.2,
+        loss="charbonnier",
+        early=0,
+        patch=256,
+        batch=1,
+        varied=False,
+        wrap=0,
+        finish=0,
+    ),
+    "fast": Recipe(
+        name="fast",
+        optimizer="soap",
+        rate=2e-3,
+        warmup=0.02,
+        decay="linear",
+        ema=0.995,
+        clip=0.5,
+        loss="rmse",
+        early=1,
+        patch=64,
+        batch=2,
+        varied=True,
+        wrap=0.7,
+        finish=0.08,
+    ),
+}
