@@ -1,4 +1,4 @@
-"""A denoiser in 20 lines: train it inside the paper's framework, and score it beside GAP-TV."""
+"""A denoiser in 20 lines: train it inside the paper's framework, and score it."""
 
 from torch import nn
 
@@ -15,6 +15,7 @@ class TwoLayers(nn.Module):
         return cube + 0.1 * self.second(self.first(cube).relu())
 
 
-trained = ck.train(framework="pgduf", denoiser=TwoLayers, stages=3, steps=20, out="two-layers")
-for row in ck.bench([trained.method, "gap-tv"], scenes=1, binning=2).results:
-    print(f"{row.label}: {row.psnr:.1f} dB")
+parts = {"framework": "pgduf", "denoiser": TwoLayers, "stages": 3}
+untrained, trained = ck.build(**parts), ck.train(**parts, steps=20, out="two-layers").method
+before, after = ck.bench([untrained, trained], scenes=1, binning=2).results
+print(f"untrained: {before.psnr:.1f} dB, trained: {after.psnr:.1f} dB")
