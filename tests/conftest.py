@@ -1,5 +1,6 @@
 import logging
 import os
+import socket
 import sys
 from pathlib import Path
 from typing import NamedTuple
@@ -26,6 +27,12 @@ def data():
     if not (folder := os.environ.get("CASSIKIT_TEST_DATA")):
         pytest.skip("CASSIKIT_TEST_DATA is not set")
     return Path(folder).resolve()
+
+
+@pytest.fixture
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
 
 
 class Result(NamedTuple):

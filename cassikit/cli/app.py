@@ -1,14 +1,17 @@
 """The `cassikit` command."""
 
 import logging
+import os
 import sys
 from importlib import import_module
-from importlib.util import find_spec
 
 import typer
+from platformdirs import user_cache_path
 
 from cassikit.errors import CassiError
 from cassikit.runtime.allocator import keep_freed_memory
+
+COMMANDS = "bench reconstruct simulate calibrate mask view train compare list weights data plugin export"
 
 # Plain help, since rich's takes longer to import than all the rest.
 app = typer.Typer(
@@ -18,28 +21,12 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-app.callback()(lambda: None)
-for _name in (
-    "bench",
-    "reconstruct",
-    "simulate",
-    "calibrate",
-    "mask",
-    "view",
-    "train",
-    "compare",
-    "list",
-    "weights",
-    "plugin",
-    "data",
-    "export",
-):
-    if find_spec(f"cassikit.cli.{_name}"):
-        _command = import_module(f"cassikit.cli.{_name}").command
-        if isinstance(_command, typer.Typer):
-            app.add_typer(_command, name=_name)
-        else:
-            app.command(_name)(_command)
+for _name in COMMANDS.split():
+    _command = import_module(f"cassikit.cli.{_name}").command
+    if isinstance(_command, typer.Typer):
+        app.add_typer(_command, name=_name)
+    else:
+        app.command(_name)(_command)
 
 
 class _Stderr(logging.Handler):
@@ -54,6 +41,8 @@ def main() -> None:
     logger.handlers = [_Stderr()]
     logger.setLevel(logging.INFO)
     keep_freed_memory()
+    # torch keeps compiled code among the temporary files, which do not outlast a restart.
+    os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(user_cache_path("cassikit") / "compiled"))
     try:
         app(prog_name="cassikit")
     except CassiError as error:

@@ -138,6 +138,42 @@ def gram(a: Tensor, b: Tensor) -> Tensor:
     return sums.sum(0)[..., : b.shape[2]]
 
 
+def paired_gram(pixels: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
+    """`qᵀ diag(weights) k`, and each channel's weighted sum of squares, for `(N, P, 2C)` pixels `[q, k]`."""
+    threads, half = torch.get_num_threads(), pixels.shape[2] // 2
+    pitch = round_up(half + round_up(half), LANES)
+    sums = pixels.new_zeros(threads, len(pixels), half, round_up(half))
+    squares = pixels.new_zeros(threads, len(pixels), pitch)
+    scratch = pixels.new_empty(threads, 2, max(BLOCK, half) * pitch)
+    _paired_gram(
+        pixels.reshape(-1), weights.reshape(-1), *pixels.shape[:2], half, scratch, sums.flatten(2), squares
+    )
+    return sums.sum(0)[..., :half], squares.sum(0)[:, : 2 * half]
+
+
+@kernel
+def _paired_gram(
+    pixels: Any, weights: Any, batch: int, count: int, half: int, scratch: Any, sums: Any, squares: Any
+) -> None:
+    workers, pitch, wide, blocks = len(scratch), squares.shape[2], sums.shape[2] // half, -(-count // BLOCK)
+    for worker in prange(workers):
+        rows, part = scratch[worker, 0], scratch[worker, 1]
+        for piece in share(batch * blocks, worker, workers):
+            n, first = piece // blocks, piece % blocks * BLOCK
+            size, start = min(BLOCK, count - first), n * count + first
+            read_rows(pixels, start * 2 * half, 2 * half, size, rows, 0, pitch)
+            for j in range(0, pitch, LANES):
+                energy = splat(0)
+                for p in range(size):
+                    value = load(rows, p * pitch + j)
+                    weighted = value * load_one(weights, start + p)
+                    energy += weighted * value
+                    store(rows, p * pitch + j, first_of(half - j, weighted, value))
+                store(squares[worker, n], j, load(squares[worker, n], j) + energy)
+            multiply(rows, 1, pitch, rows[half:], pitch, part, wide, half, wide, size, False)
+            write_rows(part, 0, wide, half, sums[worker, n], sums[worker, n], 0, wide)
+
+
 @kernel
 def _pointwise(
     pixels: Any,

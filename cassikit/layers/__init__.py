@@ -1,7 +1,8 @@
 """Layers that several plugins share. Images are `(N, C, H, W)`, fastest when stored channels last."""
 
 from cassikit.layers.dense import Conv, ConvUp, ResidualPair, affine, conv_chain, convolve, small_init
-from cassikit.layers.fused import gram, pointwise, separable, std_norm
+from cassikit.layers.fused import cosines, gram, pointwise, separable, std_norm
+from cassikit.layers.gaussian import gaussian_estimate
 from cassikit.layers.grouped import grouped_attention, window_pixels
 from cassikit.layers.hourglass import HOURGLASS_RULES, ChannelNorm, FeedForward, Hourglass, sweeps
 from cassikit.layers.resampling import Fold, Unfold, pad_to_multiple
@@ -21,6 +22,8 @@ __all__ = [
     "band_cosines",
     "conv_chain",
     "convolve",
+    "cosines",
+    "gaussian_estimate",
     "gram",
     "grouped_attention",
     "pad_to_multiple",

@@ -28,6 +28,22 @@ def gram(a: Tensor, b: Tensor) -> Tensor:
     return _gram(_pixels(a).flatten(1, 2), _pixels(b).flatten(1, 2))
 
 
+def cosines(pair: Tensor, weights: Tensor | None = None) -> Tensor:
+    """The `(N, C, C)` cosines between the channels of the two halves of `(N, 2C, H, W)`, over all pixels.
+
+    `weights`, `(N, 1, H, W)`, first multiplies both halves.
+    """
+    pixels, half = _pixels(pair).flatten(1, 2), pair.shape[1] // 2
+    squared = torch.ones_like(pixels[..., :1]) if weights is None else _pixels(weights).flatten(1, 2).square()
+    if kernels.usable(pixels, squared):
+        products, squares = _PairedGram.apply(pixels, squared)
+    else:
+        weighted = pixels * squared.to(torch.promote_types(squared.dtype, torch.float32))
+        products, squares = _gram(weighted[..., :half], pixels[..., half:]), (weighted * pixels).sum(1)
+    inverse = squares.clamp_min(1e-24).rsqrt()
+    return products * inverse[:, :half, None] * inverse[:, None, half:]
+
+
 def separable(
     image: Tensor,
     depthwise: Tensor,
@@ -133,6 +149,22 @@ class _Pointwise(torch.autograd.Function):
             _gram(pixels, grad).sum_to_size(matrices.shape) if needs[1] else None,
             grad if needs[2] else None,
         )
+
+
+class _PairedGram(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, pixels: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
+        from cassikit.kernels import matmul
+
+        ctx.save_for_backward(pixels, weights)
+        return matmul.paired_gram(pixels, weights)
+
+    @staticmethod
+    def backward(ctx: Any, of_products: Tensor, of_squares: Tensor) -> tuple[Tensor, Tensor]:
+        (pixels, weights), half = ctx.saved_tensors, of_products.shape[1]
+        corner = F.pad(of_products, (half, 0, 0, half))
+        unweighted = _matmul(pixels, corner + corner.mT + torch.diag_embed(2 * of_squares))
+        return unweighted * weights, (unweighted * pixels).sum(2, keepdim=True) / 2
 
 
 class _Gram(torch.autograd.Function):

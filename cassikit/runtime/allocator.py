@@ -4,7 +4,7 @@ import ctypes
 import os
 import platform
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_M_MXFAST, _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = 1, -1, -3
 
 
 def keep_freed_memory() -> None:
@@ -16,5 +16,6 @@ def keep_freed_memory() -> None:
     if platform.libc_ver()[0] == "glibc":
         os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
         libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MXFAST, 0)  # Scraps left by aligning would keep freed blocks from joining up.
         libc.mallopt(_M_MMAP_THRESHOLD, 2**29)
         libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)

@@ -2,6 +2,7 @@
 
 import os
 import platform
+import shutil
 import time
 from contextlib import AbstractContextManager
 from functools import cache
@@ -56,16 +57,24 @@ def autocast(precision: str, device: torch.device) -> AbstractContextManager[Any
 def compile_denoisers(method: Method, mode: str, device: torch.device, long_job: bool = False) -> bool:
     """Compile the denoisers in place, or the whole network if it has none, and say whether it did.
 
-    Stages share their code, so this compiles once. `auto` does so for long jobs on a GPU alone: on the
-    CPU the fused kernels are faster, and need no C++ compiler.
+    Stages share their code, so this compiles once. `auto` does so for long jobs on a GPU alone, since on
+    the CPU the fused kernels need no waiting. On a GPU, `on` also records CUDA graphs.
     """
     if mode not in COMPILE_MODES:
         raise unknown("compile mode", mode, COMPILE_MODES)
-    if not method.learned or mode == "off" or (mode == "auto" and not (long_job and device.type == "cuda")):
+    on_gpu = device.type == "cuda"
+    has_compiler = any(map(shutil.which, (os.environ.get("CXX", "g++"), "clang++", "cl")))
+    if not method.learned or mode == "off" or (mode == "auto" and not (long_job and on_gpu and has_compiler)):
         return False
+    if not has_compiler:
+        raise CassiError(
+            "--compile on needs a C++ compiler, and none was found. Install g++, or leave it out."
+        )
     modules: list[nn.Module] = [module for module in method.modules() if isinstance(module, Denoiser)]
     for module in modules or [method.network]:
-        module.compile()
+        module.compile(mode="reduce-overhead" if on_gpu and mode == "on" else None)
+    if on_gpu:  # One call of the method is one step, so that a stage's results outlive the next stage.
+        method.register_forward_pre_hook(lambda *_: torch.compiler.cudagraph_mark_step_begin())
     return True
 
 

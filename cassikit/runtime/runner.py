@@ -1,6 +1,7 @@
 """Inference with a method: on a device, at a precision, in tiles if need be."""
 
 import copy
+import logging
 
 import torch
 from torch import Tensor
@@ -9,6 +10,8 @@ from cassikit.method import Method
 from cassikit.operators.base import Operator
 from cassikit.runtime.device import autocast, compile_denoisers, pick_device, pick_precision
 from cassikit.runtime.tiles import reconstruct_in_strips, strip_height
+
+logger = logging.getLogger(__name__)
 
 
 class Runner:
@@ -33,6 +36,7 @@ class Runner:
         self.method = method.to(self.device).eval()
         self.compiled = compile_denoisers(self.method, compile, self.device)
         self.tile = tile
+        self._warned = False
 
     @torch.no_grad()
     def __call__(self, y: Tensor, operator: Operator, unknown_units: bool = False) -> Tensor:
@@ -41,6 +45,13 @@ class Runner:
         `unknown_units` brings the frames into the range of weights with a fixed scale, and back.
         """
         operator.check_frame(y)
+        if (
+            not self._warned
+            and (reason := self.method.untrained_for(operator))
+            and not self.method.misfit(operator)
+        ):
+            logger.warning("%s may do poorly on this camera: %s.", self.method.name, reason)
+            self._warned = True
         y = y.to(self.device, torch.float32)
         if operator.mask.device != y.device or operator.mask.dtype != y.dtype:
             operator = copy.deepcopy(operator).to(y)

@@ -133,7 +133,7 @@ def train(
         choices = {
             "recipe": plan.model_dump(),
             "precision": learner.precision,
-            "compile": "on" if compiled else "off",
+            "compile": compile if compiled else "off",
         }
         learner.average.card = choices | {
             "data": [scene.name for scene in split.training] or "generated scenes",

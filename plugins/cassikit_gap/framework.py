@@ -7,6 +7,7 @@ from pydantic import Field, PositiveFloat
 from torch import Tensor, nn
 
 import cassikit as ck
+from cassikit.layers import gaussian_estimate
 
 
 class GAP(ck.Framework):
@@ -19,6 +20,7 @@ class GAP(ck.Framework):
         momentum: the share of the last stage's change that is added before projecting, as in FISTA.
         damping: μ, as a share of the mean of `A Aᵀ`'s diagonal.
         sigma: the noise level given to the denoiser in the first and last stages. It falls geometrically.
+        gaussian_start: start from this many iterations towards the estimate under a Gaussian prior.
         share_weights: one denoiser for all stages.
     """
 
@@ -34,10 +36,12 @@ class GAP(ck.Framework):
         momentum: Annotated[float, Field(ge=0, lt=1)] = 0.0,
         damping: PositiveFloat = 1e-3,
         sigma: tuple[PositiveFloat, PositiveFloat] = (0.1, 0.1),
+        gaussian_start: Annotated[int, Field(ge=0, le=1000)] = 0,
         share_weights: bool = False,
     ) -> None:
         super().__init__()
         self.accelerate, self.momentum, self.damping = accelerate, momentum, damping
+        self.gaussian_start = gaussian_start
         self.sigmas = np.geomspace(*sigma, stages).tolist()
         count = 1 if share_weights else stages
         self.denoisers = nn.ModuleList(make_denoiser(bands, stage) for stage in range(count))
@@ -45,8 +49,11 @@ class GAP(ck.Framework):
     def forward(self, y: Tensor, operator: ck.Operator) -> Tensor:
         mu = self.damping * operator.gram_diagonal().mean((1, 2), keepdim=True)
         solve = operator.solver(mu)
-        cube, target, state = operator.adjoint(solve(y)), y, None
-        previous = cube
+        if self.gaussian_start:
+            cube = gaussian_estimate(y, operator, self.gaussian_start)
+        else:
+            cube = operator.adjoint(solve(y))
+        previous, target, state = cube, y, None
         for stage, sigma in enumerate(self.sigmas):
             if stage:
                 if self.momentum:

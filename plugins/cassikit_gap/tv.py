@@ -20,7 +20,6 @@ class TotalVariation(ck.Denoiser):
         step: the length of each update.
         warm_start: begin from the previous stage's dual variable, so that one update a stage is enough.
         coupled: measure each gradient's length over all bands together, so that they share their edges.
-        smoothing: the share that each band then takes from each of its neighbours.
     """
 
     def __init__(
@@ -31,11 +30,10 @@ class TotalVariation(ck.Denoiser):
         step: Annotated[float, Field(gt=0, le=0.25)] = 0.25,
         warm_start: bool = False,
         coupled: bool = False,
-        smoothing: Annotated[float, Field(ge=0, le=1 / 3)] = 0.0,
     ) -> None:
         super().__init__()
         self.weight, self.iterations, self.warm_start = weight, iterations, warm_start
-        self.step, self.coupled, self.smoothing = step, coupled, smoothing
+        self.step, self.coupled = step, coupled
 
     def forward(self, cube: Tensor, sigma: Tensor | None = None, state: Any = None) -> tuple[Tensor, Any]:
         cube = cube.to(torch.promote_types(cube.dtype, torch.float32))
@@ -45,15 +43,11 @@ class TotalVariation(ck.Denoiser):
         if ck.kernels.usable(cube) and not any(t.requires_grad for t in (cube, strength, dual)):
             from cassikit_gap.tv_kernel import denoise
 
-            cube, dual = denoise(
-                cube, dual, strength, self.iterations, self.coupled, self.smoothing, self.step
-            )
+            cube, dual = denoise(cube, dual, strength, self.iterations, self.coupled, self.step)
         else:
             for _ in range(self.iterations):
                 dual = self._ascend(_primal(cube, dual), dual, strength)
             cube = _primal(cube, dual)
-            padded = torch.cat([cube[:, :1], cube, cube[:, -1:]], 1)
-            cube = cube + self.smoothing * (padded[:, :-2] + padded[:, 2:] - 2 * cube)
         return cube, dual if self.warm_start else None
 
     def _ascend(self, image: Tensor, dual: Tensor, strength: Tensor) -> Tensor:

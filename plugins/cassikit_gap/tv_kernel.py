@@ -7,7 +7,7 @@ import torch
 from numba import prange
 from torch import Tensor
 
-from cassikit.kernels.launch import kernel, routine
+from cassikit.kernels.launch import inlined, kernel, routine
 
 ROWS = 32
 
@@ -18,18 +18,17 @@ def denoise(
     strength: Tensor,
     iterations: int,
     coupled: bool,
-    smoothing: float,
     step: float,
 ) -> tuple[Tensor, Tensor]:
     cube, gains = cube.contiguous(), (step / strength).flatten()
     out = torch.empty_like(cube)
     for _ in range(iterations):
         old, dual = dual, cube.new_empty(dual.shape)
-        _sweep(cube, old, gains, np.float32(step), coupled, np.float32(smoothing), dual, out)
+        _sweep(cube, old, gains, np.float32(step), coupled, dual, out)
     return out, dual
 
 
-@routine
+@inlined
 def _primal_row(cube: Any, down: Any, above: Any, right: Any, out: Any) -> None:
     out[0] = cube[0] - down[0] + above[0] - right[0]
     cube, down, above, here, out = cube[1:], down[1:], above[1:], right[1:], out[1:]
@@ -64,7 +63,7 @@ def _shrinkage(here: Any, below: Any, gain: Any, coupled: bool, out: Any) -> Non
             squares[w] = np.float32(1) / (np.float32(1) + gain * np.sqrt(squares[w]))
 
 
-@routine
+@inlined
 def _ascend_row(dual: Any, x: Any, neighbour: Any, shrink: Any, step: Any, out: Any) -> None:
     for w in range(len(out)):
         out[w] = (dual[w] - step * (neighbour[w] - x[w])) * shrink[w]
@@ -77,7 +76,6 @@ def _strip(
     gain: Any,
     step: Any,
     coupled: bool,
-    smoothing: Any,
     new: Any,
     out: Any,
     n: int,
@@ -86,7 +84,7 @@ def _strip(
     bands, height, width = cube.shape
     zeros = np.zeros(width, np.float32)
     primal = np.empty((2, bands, width + 1), np.float32)
-    shrink, result = np.empty((bands, width), np.float32), np.empty((bands, width), np.float32)
+    shrink = np.empty((bands, width), np.float32)
     halo = np.zeros((bands, width), np.float32)  # The new dual of the row above, which another strip owns.
     first = max(top - 1, 0)
     _primal_rows(cube, old[0, n], old[1, n], first, zeros, primal[first % 2])
@@ -103,23 +101,12 @@ def _strip(
             if h >= top:
                 _ascend_row(old[1, n, b, h], here[b], here[b, 1:], factor, step, new[1, n, b, h])
                 above = new[0, n, b, h - 1] if h > top else halo[b]
-                _primal_row(cube[b, h], down, above, new[1, n, b, h], result[b])
-        for b in range(bands if h >= top else 0):
-            x, before, after, target = (
-                result[b],
-                result[max(b - 1, 0)],
-                result[min(b + 1, bands - 1)],
-                out[b, h],
-            )
-            for w in range(width):
-                target[w] = x[w] + smoothing * (before[w] + after[w] - x[w] - x[w])
+                _primal_row(cube[b, h], down, above, new[1, n, b, h], out[b, h])
 
 
 @kernel
-def _sweep(
-    cube: Any, old: Any, gains: Any, step: Any, coupled: bool, smoothing: Any, new: Any, out: Any
-) -> None:
+def _sweep(cube: Any, old: Any, gains: Any, step: Any, coupled: bool, new: Any, out: Any) -> None:
     strips = -(-cube.shape[2] // ROWS)
     for index in prange(len(cube) * strips):
         n, strip = divmod(np.int64(index), strips)
-        _strip(cube[n], old, gains[n], step, coupled, smoothing, new, out[n], n, strip * ROWS)
+        _strip(cube[n], old, gains[n], step, coupled, new, out[n], n, strip * ROWS)

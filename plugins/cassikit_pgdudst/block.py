@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from cassikit.layers import gram, pointwise, separable, std_norm
+from cassikit.layers import cosines, pointwise, separable, std_norm
 from cassikit_pgdudst.parameters import matrix, ones, taps
 from cassikit_pgdudst.spatial import DenseBlock, Inception
 
@@ -12,8 +12,8 @@ from cassikit_pgdudst.spatial import DenseBlock, Inception
 class SpectralAttention(nn.Module):
     """Attention between channels (equations 14 and 15).
 
-    One Gram matrix holds both `QᵀK` and the lengths that normalise it. The attention and the last 1×1
-    then make one C×C matrix per image, which the caller applies to V.
+    One pass gives both the Gram matrix `QᵀK` and the lengths that normalise it. The attention and
+    the last 1×1 then make one C×C matrix per image, which the caller applies to V.
     """
 
     def __init__(self, channels: int, heads: int) -> None:
@@ -29,15 +29,11 @@ class SpectralAttention(nn.Module):
         sizes = [2 * channels, channels]
         pairs = zip((self.expand * self.norm).split(sizes), self.depthwise.split(sizes), strict=True)
         qk, v = (separable(x, depthwise, norm=True, expand=expand) for expand, depthwise in pairs)
-        if focus is not None:
-            qk, v = _times(qk, focus), _times(v, focus)
-        products = gram(qk, qk)
+        v = v if focus is None else _times(v, focus)
+        per_head = (
+            cosines(qk, focus).view(len(x), heads, -1, heads, channels // heads).diagonal(dim1=1, dim2=3)
+        )
         with torch.autocast(x.device.type, enabled=False):
-            inverse = products.diagonal(dim1=1, dim2=2).clamp_min(1e-24).rsqrt()
-            cosines = (
-                products[:, :channels, channels:] * inverse[:, :channels, None] * inverse[:, None, channels:]
-            )
-            per_head = cosines.view(len(x), heads, -1, heads, channels // heads).diagonal(dim1=1, dim2=3)
             attention = (per_head.permute(0, 3, 1, 2) * self.temperature).softmax(-1)
             folded = self.project.unflatten(1, (heads, -1)).transpose(0, 1) @ attention
         return v, folded.transpose(1, 2).flatten(2)

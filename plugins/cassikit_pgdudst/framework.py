@@ -8,7 +8,7 @@ from pydantic import Field
 from torch import Tensor, nn
 
 import cassikit as ck
-from cassikit_pgdudst.start import gaussian_estimate
+from cassikit.layers import gaussian_estimate
 
 
 class DataStep(nn.Module):

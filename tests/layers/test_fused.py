@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cassikit.layers import gram, pointwise, separable
+from cassikit.layers import cosines, gram, pointwise, separable
 
 
 def assert_kernel_matches(function, tensors):
@@ -61,6 +61,14 @@ def test_pointwise_and_gram(n, channels, outputs, side, per_image):
     torch.testing.assert_close(
         gram(image, other), torch.einsum("nchw,ndhw->ncd", image, other), atol=1e-3, rtol=1e-4
     )
+
+
+@given(st.integers(1, 2), st.integers(1, 60), st.integers(1, 30))
+def test_cosines(n, half, side):
+    pair, weights = torch.randn(n, 2 * half, side, 17), torch.randn(n, 1, side, 17)
+    assert_kernel_matches(cosines, {"pair": pair, "weights": weights})
+    q, k = F.normalize((pair * weights).flatten(2), dim=2).chunk(2, 1)
+    torch.testing.assert_close(cosines(pair, weights), q @ k.mT)
 
 
 def test_gelu_is_exact_over_its_whole_range():

@@ -28,7 +28,7 @@ def test_the_standard_settings_match_numpy_and_scikit_image():
     cube, target = back(y / gram), y
     for _ in range(10):
         target = target + y - measure(cube)
-        cube = cube + back((target - measure(cube)) / gram) if _ else cube
+        cube = cube + back((target - measure(cube)) / gram)
         cube = denoise_tv_chambolle(cube, 0.5, eps=0, max_num_iter=5, channel_axis=0)
 
     ours = ck.load("gap-tv-standard", stages=10)(
@@ -37,9 +37,9 @@ def test_the_standard_settings_match_numpy_and_scikit_image():
     np.testing.assert_allclose(ours[0], cube, atol=1e-4)
 
 
-@given(st.integers(1, 5), st.integers(1, 70), st.integers(1, 40), st.booleans(), st.sampled_from([0, 0.2]))
-def test_the_kernel_matches_torch(bands, height, width, coupled, smoothing):
-    denoiser = TotalVariation(iterations=2, warm_start=True, coupled=coupled, smoothing=smoothing)
+@given(st.integers(1, 5), st.integers(1, 70), st.integers(1, 40), st.booleans())
+def test_the_kernel_matches_torch(bands, height, width, coupled):
+    denoiser = TotalVariation(iterations=2, warm_start=True, coupled=coupled)
     cube, sigma = torch.rand(2, bands, height, width), torch.tensor([0.05, 0.4]).view(2, 1, 1, 1)
     fused = denoiser(cube, sigma, denoiser(cube, sigma)[1])
     with ck.kernels.disabled():

@@ -1,11 +1,11 @@
-"""A first estimate from a Gaussian prior, so that a short training need not learn to find the colours."""
+"""A first estimate from a Gaussian prior, which finds the colours far sooner than projections do."""
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-import cassikit as ck
-from cassikit.layers import band_cosines
+from cassikit.layers.spectra import band_cosines
+from cassikit.operators.base import Operator
 
 RANK = 8
 #: The prior's variance in each octave, finest first, for the mean over the bands and for the other cosines.
@@ -16,7 +16,7 @@ NOISE = 0.03
 
 
 @torch.no_grad()
-def gaussian_estimate(y: Tensor, operator: ck.Operator, iterations: int) -> Tensor:
+def gaussian_estimate(y: Tensor, operator: Operator, iterations: int) -> Tensor:
     """`K Aᵀ (A K Aᵀ + μ)⁻¹ y` by conjugate gradients, for a prior K that is smooth in space and wavelength.
 
     K is a sum over the first cosines along the bands and over the octaves of a bilinear pyramid.

@@ -1,0 +1,207 @@
+"""Training runs, on tiny scenes and a tiny method."""
+
+import errno
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import load_file
+
+import cassikit as ck
+from cassikit.training.learner import Learner
+from cassikit.wavelengths import default_wavelengths
+
+TINY = {"framework.width": 8, "rank": 4, "widths": [8]}
+TINY_FLAGS = ["--set", "framework.width=8", "--set", "rank=4", "--set", "widths=[8]"]
+
+
+@pytest.fixture(scope="module")
+def scenes(tmp_path_factory):
+    root = tmp_path_factory.mktemp("scenes")
+    for seed, name in enumerate(["train/a", "train/b", "train/c", "val/d", "val/e"]):
+        ck.write(
+            root / f"{name}.npy", ck.generate_scene(40, 48, default_wavelengths(8), seed).transpose(1, 2, 0)
+        )
+    return root
+
+
+@pytest.fixture
+def train(scenes, tmp_path):
+    def run(**changes):
+        usual = {"method": "default", "stages": 2, "options": TINY, "bands": 8, "patch": 16, "steps": 6}
+        folders = {"data": scenes / "train", "val": scenes / "val", "out": tmp_path / "run"}
+        return ck.train(**usual | folders | {"precision": "fp32"} | changes)
+
+    return run
+
+
+def command(scenes, out, steps):
+    flags = f"train --method default --stages 2 --bands 8 --patch 16 --steps {steps} --checkpoint-every 5"
+    return [
+        "-m",
+        "cassikit",
+        *flags.split(),
+        *TINY_FLAGS,
+        "--data",
+        scenes / "train",
+        "--val",
+        scenes / "val",
+        "--out",
+        out,
+    ]
+
+
+def test_training_improves_and_leaves_weights_a_log_and_curves(train, tmp_path):
+    before, after = train(steps=1, out=tmp_path / "short"), train(steps=200, rate=0.01)
+    assert after.history[-1].psnr > before.history[-1].psnr + 1
+    assert ck.load(after.weights).card["validation_psnr"] == max(record.psnr for record in after.history)
+    assert {path.name for path in after.weights.parent.iterdir()} == {
+        "checkpoints",
+        "curves.png",
+        "log.csv",
+        "weights.safetensors",
+    }
+    assert len((tmp_path / "run/log.csv").read_text().splitlines()) == 1 + len(after.history) == 3
+
+
+def test_a_killed_run_resumes_to_the_same_bits(scenes, tmp_path):
+    def start(out):
+        return subprocess.Popen(
+            [sys.executable, *command(scenes, out, 120)], stderr=subprocess.PIPE, text=True
+        )
+
+    assert start(tmp_path / "whole").wait() == 0
+    process, checkpoint = start(tmp_path / "killed"), tmp_path / "killed/checkpoints/latest.pt"
+    while not checkpoint.exists() or torch.load(checkpoint)["position"]["step"] < 25:
+        assert process.poll() is None
+        time.sleep(0.02)
+    process.send_signal(signal.SIGKILL)
+    process.wait()
+    step = torch.load(checkpoint)["position"]["step"]
+    assert step < 120
+    assert f"resuming from step {step}" in start(tmp_path / "killed").communicate()[1]
+    whole, resumed = (load_file(tmp_path / name / "weights.safetensors") for name in ("whole", "killed"))
+    torch.testing.assert_close(whole, resumed, atol=0, rtol=0)
+
+
+def test_two_processes_train_one_model(scenes, tmp_path, free_port):
+    launch = f"-m torch.distributed.run --nproc-per-node 2 --master-addr 127.0.0.1 --master-port {free_port}"
+    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
+    done = subprocess.run(
+        [sys.executable, *launch.split(), "-m", "--", *command(scenes, tmp_path, 8)[1:]],
+        env=environment,
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.count("dB on the validation scenes") == 1
+    assert ck.load(tmp_path / "weights.safetensors").card["step"] == 8
+
+
+def test_a_full_disk_keeps_the_last_checkpoint(train, tmp_path, monkeypatch):
+    write, calls = Path.write_bytes, []
+
+    def filling(path, content):
+        calls.append(path)
+        if len(calls) > 2:
+            write(path, bytes(content)[:100])
+            raise OSError(errno.ENOSPC, "No space left on device")
+        return write(path, content)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "write_bytes", filling)
+        with pytest.raises(ck.CassiError, match="No space left"):
+            train(checkpoint_every=2)
+    assert torch.load(tmp_path / "run/checkpoints/latest.pt")["position"]["step"] == 2
+    resumed, whole = train(checkpoint_every=2), train(out=tmp_path / "whole")
+    torch.testing.assert_close(resumed.method.state_dict(), whole.method.state_dict(), atol=0, rtol=0)
+
+
+def test_a_loss_that_is_not_finite_leaves_the_good_weights(train, tmp_path, monkeypatch):
+    step = Learner.step
+
+    def failing(self, batch, number, progress):
+        return step(
+            self, batch._replace(cubes=batch.cubes * torch.nan) if number >= 100 else batch, number, progress
+        )
+
+    monkeypatch.setattr(Learner, "step", failing)
+    with pytest.raises(ck.CassiError, match="not finite"):
+        train(steps=200)
+    assert ck.load(tmp_path / "run/weights.safetensors").card["step"] == 100
+
+
+@pytest.mark.parametrize(
+    "change", [{"stages": 3}, {"seed": 1}, {"steps": 7}, {"noise": "shot:9"}, {"step": 1}]
+)
+def test_another_run_in_the_same_folder_is_refused(train, change):
+    weights = train().weights
+    content = weights.read_bytes()
+    with pytest.raises(ck.CassiError, match="holds a run with a different"):
+        train(**change)
+    assert train().weights.read_bytes() == content
+
+
+def test_a_scene_in_both_sets_is_refused_under_any_name(train, scenes, tmp_path):
+    (tmp_path / "val").mkdir()
+    (tmp_path / "val/renamed.npy").write_bytes((scenes / "train/b.npy").read_bytes())
+    with pytest.raises(ck.CassiError, match=r"renamed.npy is also the training scene .*b.npy"):
+        train(val=tmp_path / "val")
+
+
+def test_without_val_a_scene_is_set_aside(train):
+    card = train(val=None).method.card
+    assert (card["data"], card["validation"]) == (["a", "c"], ["b"])
+
+
+def test_fine_tuning_never_ends_worse_than_it_started(train, tmp_path):
+    first = train(steps=40)
+    tuned = train(
+        method=None, stages=None, options=None, weights=first.weights, out=tmp_path / "tuned", rate=1.0
+    )
+    assert tuned.history[0].psnr == pytest.approx(first.history[-1].psnr)
+    assert tuned.method.card["validation_psnr"] >= tuned.history[0].psnr
+
+
+def test_minutes_end_a_run(train):
+    assert train(steps=None, minutes=0.005).history[-1].seconds >= 0.3
+
+
+@pytest.mark.parametrize(("recipe", "canvas"), [("fast", "scene"), ("paper", "frame")])
+def test_only_the_fast_recipe_departs_from_the_paper(train, recipe, canvas):
+    mask = np.random.default_rng(0).random((24, 20))
+    run = train(
+        method="pgdudst", stages=1, options={}, steps=2, recipe=recipe, mask=mask, direction="up", step=1.5
+    )
+    assert run.method.spec.framework.options["canvas"] == canvas
+
+
+def test_recomputing_changes_no_weight(train, tmp_path):
+    plain, frugal = train(), train(recompute=True, out=tmp_path / "frugal")
+    torch.testing.assert_close(plain.method.state_dict(), frugal.method.state_dict())
+
+
+def test_any_camera_widens_the_cards_ranges(train):
+    card = train(data=None, val=None, any_camera=True, steps=30).method.card
+    assert card["ranges"] == {"bands": [8, 64], "step": [1, 3], "wavelengths": [400, 700]}
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"method": "gap-tv", "options": {}}, "no weights to train"),
+        ({"recipe": "fats"}, "Did you mean 'fast'"),
+        ({"minutes": -1}, "more than 0"),
+        ({"batch": 0}, "batch = 0"),
+    ],
+)
+def test_mistakes_are_explained(train, tmp_path, change, message):
+    with pytest.raises(ck.CassiError, match=message):
+        train(**change)
+    assert not (tmp_path / "run").exists()
