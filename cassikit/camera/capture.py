@@ -58,8 +58,8 @@ def read_capture(source: Source, camera: Camera) -> Capture:
         (top, left), (rows, columns) = camera.sensor.origin, camera.frame_shape
         if min(top, left, frame.shape[0] - top - rows, frame.shape[1] - left - columns) < -SLACK:
             raise CassiError(
-                f"{name} is {times(frame.shape)}, too small for the camera's {rows}×{columns} frame at row {top}, "
-                f"column {left}. Give the whole sensor's frame, or take `origin` out of the camera."
+                f"{name} is {times(frame.shape)}, too small for the camera's {rows}×{columns} frame at "
+                f"row {top}, column {left}. Give the whole sensor's frame, or drop the camera's `origin`."
             )
         # What falls just off the sensor counts as dead pixels.
         window = slice(top + SLACK, top + SLACK + rows), slice(left + SLACK, left + SLACK + columns)
