@@ -38,7 +38,7 @@ TRAINING_STEPS = 10
 
 
 def arguments(feature: str, bands: int) -> tuple[str, list[str], dict[str, Any]]:
-    """A feature's function or command, its inputs, and its keywords or flags. Paths are in the working folder."""
+    """A feature's function or command, its inputs, and its keywords or flags."""
     name, _, method = feature.partition(":")
     camera = {"mask": "mask.npy", "bands": bands} | ({"method": method} if method else {})
     return name, *{
@@ -157,9 +157,8 @@ def main() -> None:
 
     with tempfile.TemporaryDirectory() as folder:
         rate = in_child(convolution_rate, folder)[0]
-        print(
-            f"3×3 convolution: {rate:.0f} GMAC/s\nimport torch: {run(['-c', 'import torch'], folder)[0]:.2f} s"
-        )
+        print(f"3×3 convolution: {rate:.0f} GMAC/s")
+        print(f"import torch: {run(['-c', 'import torch'], folder)[0]:.2f} s")
         for command in () if flags.feature else SMALL_COMMANDS:
             print(f"cassikit {' '.join(command)}: {run(['-m', 'cassikit', *command], folder)[0]:.2f} s")
     print("\n| Feature | Size | API cold, s | API warm, s | Peak, GiB | Share | Command, s | Peak, GiB |")

@@ -63,9 +63,7 @@ def export(
     The file is kept only if onnxruntime gives cassikit's own cube for a generated scene.
     """
     if missing := [name for name in ("onnx", "onnxscript", "onnxruntime") if not find_spec(name)]:
-        raise CassiError(
-            f"export needs {', '.join(missing)}. Install the extra: pip install 'cassikit[onnx]'"
-        )
+        raise CassiError(f"export needs {', '.join(missing)}. Run: pip install {' '.join(missing)}")
     made = make_camera(mask, camera, bands, step, direction, wavelengths)
     operator = made.operator()
     protect_inputs([out], [*made.files, weights, method])

@@ -95,7 +95,11 @@ class Method(nn.Module):
             return None
         if not hasattr(operator, "step"):
             return "it was trained for a single disperser"
-        values = {"bands": [operator.bands], "step": [operator.step], "wavelengths": operator.wavelengths}
+        values: dict[str, Any] = {
+            "bands": [operator.bands],
+            "step": [operator.step],
+            "wavelengths": operator.wavelengths,
+        }
         for name, (low, high) in ranges.items():
             slack = {"bands": 0, "step": 0.1 * low, "wavelengths": 10}[name]
             if not all(low - slack <= value <= high + slack for value in values[name]):
@@ -111,7 +115,7 @@ def mask_digest(operator: Operator) -> str:
 
 
 def _fill_gaps(y: Tensor, valid: Tensor) -> Tensor:
-    """Interpolate along the rows across dead pixels, since networks that start from the frame fail on holes."""
+    """Interpolate along the rows across dead pixels, since networks that read the frame fail on holes."""
     width = y.shape[-1]
     columns = torch.arange(width, device=y.device).expand_as(y)
     left = torch.where(valid, columns, 0).cummax(-1).values

@@ -61,7 +61,7 @@ class Selection:
     def build(self, bands: int | None = None) -> Method:
         """The method on fresh, random weights."""
         spec = self.spec()
-        if spec.stages is None and (shipped := shipped_weights(spec)):
+        if spec.stages is None and (shipped := shipped_weights(Spec.model_validate(spec.component_names))):
             spec = spec.updated({"stages": read_header(shipped).spec.stages})
         return assemble(spec.updated({"bands": bands}, "--bands") if bands else spec, self.classes)
 
@@ -165,7 +165,7 @@ def shipped_weights(spec: Spec) -> Path | None:
 
 def choose(operator: Operator, selection: Selection | None = None) -> tuple[Method, list[str]]:
     """The preferred method that fits a camera, and why each better one was passed over."""
-    passed_over = []
+    passed_over: list[str] = []
     for spec in sorted(method_specs(), key=lambda spec: -spec.preference):
         if spec.preference > 0:
             method = replace(selection or Selection(), method=spec).load()
@@ -190,7 +190,7 @@ def build(
 
     The framework and the denoiser are registered names or classes. `options` overrides spec fields.
 
-    >>> build(framework="pgduf", denoiser="dst", stages=5, options={"denoiser.dense_block": False}).spec.stages
+    >>> build(framework="pgduf", denoiser="dst", stages=5, options={"dense_block": False}).spec.stages
     5
     """
     return Selection(method, framework, denoiser, stages, options or {}).build(bands)

@@ -82,7 +82,7 @@ class Spec(BaseModel):
 
     def settings(self) -> dict[str, Any]:
         """The set fields that shape the result, flat, under keys such as `denoiser.width`."""
-        flat = {}
+        flat: dict[str, Any] = {}
         for key, value in self.given().items():
             if key in SECTIONS:
                 flat |= {f"{key}.{option}": setting for option, setting in value.items()}

@@ -14,7 +14,7 @@ from cassikit.operators.base import Operator
 try:
     import deepinv
 except ModuleNotFoundError as error:
-    raise CassiError(f"{error}. Install the extra: pip install 'cassikit[deepinv]'") from error
+    raise CassiError(f"{error}. Run: pip install deepinv") from error
 
 
 class Physics(deepinv.physics.LinearPhysics):

@@ -12,6 +12,7 @@ from torch import Tensor
 # Sums may be reordered, so that they vectorise. NaN and infinity keep their meaning.
 _OPTIONS: dict[str, Any] = {
     "cache": True,
+    "no_cfunc_wrapper": True,
     "error_model": "numpy",
     "fastmath": {"contract", "reassoc", "nsz", "arcp"},
 }
@@ -21,25 +22,24 @@ _one_at_a_time = threading.Lock()
 
 def routine(function: Callable[..., Any]) -> Any:
     """Compile a function that kernels call."""
-    return numba.njit(function, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)
+    return numba.njit(function, **_OPTIONS | {"no_cpython_wrapper": True})
 
 
 def inlined(function: Callable[..., Any]) -> Any:
     """Compile a routine that allocates nothing into its callers, with no counting of references."""
-    options: dict[str, Any] = {"no_cpython_wrapper": True, "_nrt": False, "forceinline": True}
-    return numba.njit(function, **options, **_OPTIONS)
+    return numba.njit(function, **_OPTIONS | {"no_cpython_wrapper": True, "_nrt": False, "forceinline": True})
 
 
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile a function with `prange` loops. It is called with contiguous tensors, and sees arrays."""
-    compiled = numba.njit(function, parallel=True, nogil=True, no_cfunc_wrapper=True, **_OPTIONS)
+    compiled = numba.njit(function, parallel=True, nogil=True, **_OPTIONS)
 
     @wraps(function)
     def launch(*arguments: Any) -> None:
         threads = torch.get_num_threads()
         with _one_at_a_time:
             before = numba.get_num_threads()
-            numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))
+            numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))  # type: ignore[attr-defined]
             compiled(*(a.detach().contiguous().numpy() if isinstance(a, Tensor) else a for a in arguments))
             numba.set_num_threads(before)
         if torch.get_num_threads() != threads:  # Starting numba's pool resets OpenMP's count.

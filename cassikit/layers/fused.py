@@ -16,7 +16,7 @@ def std_norm(image: Tensor) -> Tensor:
 
 
 def pointwise(image: Tensor, weight: Tensor, add: Tensor | None = None) -> Tensor:
-    """A 1×1 convolution, plus `add`. The weight is `(O, C)`, `(O, C, 1, 1)`, or `(N, O, C)` for one per image."""
+    """A 1×1, plus `add`. The weight is `(O, C)`, `(O, C, 1, 1)`, or `(N, O, C)` for one per image."""
     matrices = (weight if weight.ndim == 3 else weight.flatten(1)[None]).mT
     added = None if add is None else _pixels(add).flatten(1, 2)
     out = _matmul(_pixels(image).flatten(1, 2), _widened(matrices), added)

@@ -43,11 +43,16 @@ def gaussian_estimate(y: Tensor, operator: Operator, iterations: int) -> Tensor:
         residual = operator.keep_valid(y)
         direction, dual = residual * weights, torch.zeros_like(y)
         energy = dot(residual, direction)
+        earlier = (residual * energy.rsqrt()).flatten(1)[:, None]
         for _ in range(iterations):
             image = operator(prior_of_adjoint(direction)) + mu * direction
             length = energy / dot(direction, image)
             dual, residual = dual + length * direction, residual - length * image
+            # Residuals are orthogonal in theory. Unless they are kept so, rounding grows until it shows.
+            overlap = (residual * weights).flatten(1)[:, None] @ earlier.mT
+            residual = residual - (overlap @ earlier).view_as(residual)
             previous, energy = energy, dot(residual, residual * weights)
+            earlier = torch.cat([earlier, (residual * energy.rsqrt()).flatten(1)[:, None]], 1)
             direction = residual * weights + energy / previous * direction
         return prior_of_adjoint(dual)
 

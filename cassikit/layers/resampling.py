@@ -1,9 +1,10 @@
 """Changing an image's size."""
 
-import torch
 import torch.nn.functional as F
 from einops import rearrange
-from torch import Tensor, nn
+from torch import Tensor
+
+from cassikit.layers.dense import Conv
 
 
 def pad_to_multiple(image: Tensor, multiple: int) -> Tensor:
@@ -16,23 +17,23 @@ def pad_to_multiple(image: Tensor, multiple: int) -> Tensor:
     return F.pad(image, (0, columns, 0, rows), mode=mode)
 
 
-class Fold(nn.Conv2d):
+class Fold(Conv):
     """Halves an image's even sides, by one linear map of each 2×2 block."""
 
     def __init__(self, channels: int, out_channels: int) -> None:
         super().__init__(4 * channels, out_channels, 1, bias=False)
 
-    def forward(self, image: Tensor) -> Tensor:
+    def forward(self, image: Tensor) -> Tensor:  # type: ignore[override]
         blocks = rearrange(image, "n c (h y) (w x) -> n h w (y x c)", y=2, x=2)
         return super().forward(blocks.permute(0, 3, 1, 2))
 
 
-class Unfold(nn.Conv2d):
+class Unfold(Conv):
     """Doubles an image's sides, by one linear map from each pixel to a 2×2 block."""
 
     def __init__(self, channels: int, out_channels: int) -> None:
         super().__init__(channels, 4 * out_channels, 1, bias=False)
 
-    def forward(self, image: Tensor) -> Tensor:
-        blocks = super().forward(image.contiguous(memory_format=torch.channels_last))
+    def forward(self, image: Tensor) -> Tensor:  # type: ignore[override]
+        blocks = super().forward(image)
         return rearrange(blocks, "n (y x c) h w -> n (h y) (w x) c", y=2, x=2).permute(0, 3, 1, 2)

@@ -37,7 +37,8 @@ def pick_device(name: str = "auto") -> torch.device:
 def describe_device(device: torch.device) -> str:
     if device.type == "cuda":
         return torch.cuda.get_device_name(device)
-    return f"{platform.machine()} CPU ({torch.backends.cpu.get_cpu_capability()}), {torch.get_num_threads()} threads"
+    threads, vectors = torch.get_num_threads(), torch.backends.cpu.get_cpu_capability()
+    return f"{platform.machine()} CPU ({vectors}), {threads} thread{'s' * (threads > 1)}"
 
 
 def pick_precision(name: str, device: torch.device, method: Method, training: bool = False) -> str:

@@ -1,6 +1,7 @@
 """The cameras that measure training patches."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 import torch
@@ -76,7 +77,9 @@ class Cameras:
         """The lowest and highest band count, step and wavelength that are drawn."""
         camera = self.camera
         drawn = {"bands": [camera.bands], "step": [camera.step], "wavelengths": list(camera.wavelengths)}
-        wider = {"bands": ANY_BANDS, "step": ANY_STEP, "wavelengths": ANY_GRID} if self.any_camera else {}
+        wider: dict[str, Sequence[float]] = (
+            {"bands": ANY_BANDS, "step": ANY_STEP, "wavelengths": ANY_GRID} if self.any_camera else {}
+        )
         return {
             name: [pick([*values, *wider.get(name, ())]) for pick in (min, max)]
             for name, values in drawn.items()

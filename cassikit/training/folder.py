@@ -47,12 +47,10 @@ class RunFolder:
             raise CassiError(
                 f"{self.checkpoint} has a format version that is not known here. Upgrade cassikit."
             )
-        if changed := [
-            key for key in {**state["setup"], **setup} if state["setup"].get(key) != setup.get(key)
-        ]:
+        if changed := [key for key, value in state["setup"].items() if value != setup.get(key)]:
             raise CassiError(
-                f"{self.path} holds a run with a different {', '.join(changed)}. Repeat its command to resume "
-                f"it, or choose another --out. To train it further, add --weights {self.weights}."
+                f"{self.path} holds a run with a different {', '.join(changed)}. Repeat its command to "
+                f"resume it, or choose another --out. To train further, add --weights {self.weights}."
             )
         return state
 

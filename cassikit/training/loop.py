@@ -77,13 +77,13 @@ class Loop:
     def run(self) -> None:
         at, failures, saved_at = self.position, 0, time.monotonic()
         with progress_bar() as bar:
-            task = bar.add_task("training", total=1, completed=self.progress, visible=not distributed.rank())
+            task = bar.add_task("training", total=1, visible=not distributed.rank())
             while at.validated < self.budget.validations:
                 failures = 0 if self._step() else failures + 1
                 if failures >= FAILURES_ALLOWED:
                     raise CassiError(
-                        f"The loss was not finite in {failures} steps running, up to step {at.step}. The best "
-                        "weights so far are kept. Try --precision fp32 or a lower --rate, in another --out."
+                        f"The loss was not finite in {failures} steps running, up to step {at.step}. The "
+                        "best weights so far are kept. Try --precision fp32 or a lower --rate in a new --out."
                     )
                 due = math.floor(self.progress * self.budget.validations + 1e-9)
                 if validating := due > at.validated:

@@ -63,7 +63,7 @@ class Patches:
     def _cut(self, rng: np.random.Generator, height: int, width: int) -> Tensor:
         """A flipped, turned and perhaps shrunken `(B, H, W)` part of one scene."""
         pool = self.generated if self.generated and rng.random() < GENERATED_SHARE else self.scenes
-        scene = pool[rng.integers(len(pool))]
+        scene = pool[int(rng.integers(len(pool)))]
         transposed = rng.random() < 0.5
         size = np.array((width, height) if transposed else (height, width))
         sides = np.array(scene.values.shape[:2])

@@ -1,10 +1,10 @@
 """Recipes: the optimiser, schedule, loss and patches of a training run."""
 
 import math
-from typing import Literal
+from typing import Annotated, Literal
 
 import torch
-from pydantic import BaseModel, ConfigDict, PositiveFloat, PositiveInt
+from pydantic import BaseModel, ConfigDict, Field, PositiveFloat
 from torch import Tensor
 
 
@@ -22,7 +22,7 @@ class Recipe(BaseModel):
             over the image.
     """
 
-    model_config = ConfigDict(extra="forbid", frozen=True)
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
     name: str
     optimizer: Literal["adam", "soap"]
@@ -33,8 +33,8 @@ class Recipe(BaseModel):
     clip: float
     loss: Literal["charbonnier", "rmse"]
     early: float
-    patch: PositiveInt
-    batch: PositiveInt
+    patch: Annotated[int, Field(ge=8, le=4096)]
+    batch: Annotated[int, Field(ge=1, le=1024)]
     varied: bool
     wrap: float
     finish: float

@@ -85,7 +85,7 @@ def train(
     compile: str = "auto",
     seed: int = 0,
 ) -> Trained:
-    """Train a method in the folder `out`, or resume the same run there. The arguments are the command's flags."""
+    """Train a method in the folder `out`, or resume that run. The arguments are the command's flags."""
     if recipe not in RECIPES:
         raise unknown("recipe", recipe, RECIPES)
     if any(limit is not None and not 0 < limit < math.inf for limit in (minutes, steps, checkpoint_every)):
@@ -111,7 +111,7 @@ def train(
             **split.hashes(),
             **asked,
             "weights": model.weights_sha256,
-            "mask": mask_digest(operator),
+            "mask": mask_digest(operator) if cameras.own_mask else None,
             "geometry": [operator.shifts.tolist(), list(operator.wavelengths), any_camera],
             "noise": noise and str(noise),
             "bin": binning,
@@ -121,8 +121,8 @@ def train(
         }
         saved = folder.resume(setup)
         choices = saved["choices"] if saved else {}
-        plan = _plan(RECIPES[recipe], asked, weights is not None, chosen_device)
-        plan = validate(Recipe, choices.get("recipe", plan), "train")
+        fields = choices.get("recipe") or _plan(RECIPES[recipe], asked, weights is not None, chosen_device)
+        plan = validate(Recipe, fields, "train")
         precision = choices.get("precision", precision) if precision == "auto" else precision
         compile = choices.get("compile", compile) if compile == "auto" else compile
 

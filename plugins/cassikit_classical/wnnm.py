@@ -118,7 +118,10 @@ def _shrinkage(groups: Tensor, sigma: Tensor) -> Tensor:
 
     This is the limit of reweighting, with `c = 2√2 √n σ²` for n columns. The Gram matrix gives s².
     """
-    squares, vectors = torch.linalg.eigh(groups @ groups.mT)
+    # Without the ridge, a group that is nearly all black can make the decomposition return NaN.
+    ridge = sigma.square() * torch.eye(groups.shape[1]).to(groups)
+    squares, vectors = torch.linalg.eigh(torch.baddbmm(ridge, groups, groups.mT))
+    squares = squares - sigma.square()
     share = 8 * (2 * groups.shape[2]) ** 0.5 * sigma.square() / squares.clamp_min(1e-30)
     gains = torch.where(share < 1, (1 + (1 - share).sqrt()) / 2, 0)
     return (vectors * gains[:, None]) @ vectors.mT

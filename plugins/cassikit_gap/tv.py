@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 import torch
 import torch.nn.functional as F
-from pydantic import Field, PositiveFloat, PositiveInt
+from pydantic import Field, PositiveFloat
 from torch import Tensor
 
 import cassikit as ck
@@ -26,7 +26,7 @@ class TotalVariation(ck.Denoiser):
         self,
         *,
         weight: PositiveFloat = 1.0,
-        iterations: PositiveInt = 4,
+        iterations: Annotated[int, Field(ge=1, le=1000)] = 4,
         step: Annotated[float, Field(gt=0, le=0.25)] = 0.25,
         warm_start: bool = False,
         coupled: bool = False,

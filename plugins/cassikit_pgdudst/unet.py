@@ -6,7 +6,7 @@ from typing import Annotated, Any, ClassVar
 
 import torch
 import torch.nn.functional as F
-from pydantic import Field, PositiveFloat, PositiveInt
+from pydantic import Field, PositiveFloat
 from torch import Tensor, nn
 
 import cassikit as ck
@@ -134,8 +134,8 @@ class DST(UNet):
         *,
         width: Width | None = None,
         dense_block: bool = True,
-        dense_layers: PositiveInt = 3,
-        dense_growth: PositiveFloat = 0.25,
+        dense_layers: Annotated[int, Field(ge=1, le=16)] = 3,
+        dense_growth: Annotated[float, Field(gt=0, le=2)] = 0.25,
         inception: bool = True,
         spectral_attention: bool = True,
         spatial_interaction: bool = True,
@@ -156,4 +156,4 @@ class DST(UNet):
 class MixS2(DST):
     """The transformer of RDLUF-MixS²: DST without the dense block."""
 
-    __init__ = partialmethod(DST.__init__, dense_block=False)  # type: ignore[assignment]
+    __init__ = partialmethod(DST.__init__, dense_block=False)

@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Iterator
-from typing import Any
+from typing import Annotated, Any
 
 import torch
 import torch.nn.functional as F
-from pydantic import PositiveInt
+from pydantic import Field
 from torch import Tensor, nn
 
 import cassikit as ck
@@ -72,9 +72,9 @@ class Subspace(ck.Framework):
         bands: int,
         stages: int,
         *,
-        rank: PositiveInt = 12,
-        width: PositiveInt = 64,
-        denoisers: PositiveInt = 1,
+        rank: Annotated[int, Field(ge=1, le=256)] = 12,
+        width: Annotated[int, Field(ge=1, le=1024)] = 64,
+        denoisers: Annotated[int, Field(ge=1, le=64)] = 1,
     ) -> None:
         super().__init__()
         self.rank = rank

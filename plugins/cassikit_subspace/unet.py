@@ -1,14 +1,15 @@
 """A U-net of dense 3×3 convolutions, the layers that run nearest a processor's peak rate."""
 
-from typing import Any
+from typing import Annotated, Any
 
 import torch
-import torch.nn.functional as F
-from pydantic import PositiveInt
+from pydantic import Field
 from torch import Tensor, nn
 
 import cassikit as ck
-from cassikit.layers import Fold, Unfold, pad_to_multiple
+from cassikit.layers import Conv, Fold, Unfold, pad_to_multiple
+
+Widths = Annotated[tuple[Annotated[int, Field(ge=1, le=2048)], ...], Field(max_length=6)]
 
 
 class Level(nn.Module):
@@ -16,8 +17,8 @@ class Level(nn.Module):
 
     def __init__(self, width: int, below: tuple[int, ...]) -> None:
         super().__init__()
-        self.first = nn.Conv2d(width, width, 3, padding=1)
-        self.second = nn.Conv2d(width, width, 3, padding=1)
+        self.first = Conv(width, width, slope=0)
+        self.second = Conv(width, width)
         self.second.weight.data *= 0.3
         self.coarser = Level(below[0], below[1:]) if below else None
         if below:
@@ -25,16 +26,16 @@ class Level(nn.Module):
             self.up = Unfold(below[0], width)
 
     def forward(self, x: Tensor, memory: list[Tensor] | None) -> list[Tensor]:
-        """The output of this level and of each below it. `memory` is the previous stage's, for those below."""
-        features = F.relu(self.first(x), inplace=True)
+        """The outputs of this level and those below. `memory` is the previous stage's, for those below."""
+        features = self.first(x)
         outputs = []
         if self.coarser is not None:
             coarse = self.down(features)
             outputs = self.coarser(
                 coarse.add(memory[0], alpha=0.5) if memory else coarse, memory and memory[1:]
             )
-            features = F.relu(features + self.up(outputs[0]), inplace=True)
-        return [x + self.second(features), *outputs]
+            features = (features + self.up(outputs[0])).relu_()
+        return [self.second(features, x), *outputs]
 
 
 class UNet(ck.Denoiser):
@@ -44,7 +45,7 @@ class UNet(ck.Denoiser):
         widths: the channels of each level below the first, which has the input's.
     """
 
-    def __init__(self, channels: int, *, widths: tuple[PositiveInt, ...] = (96, 128)) -> None:
+    def __init__(self, channels: int, *, widths: Widths = (96, 128)) -> None:
         super().__init__()
         self.multiple = 2 ** len(widths)
         self.top = Level(channels, widths)

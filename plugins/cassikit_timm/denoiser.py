@@ -53,7 +53,7 @@ def _backbone(name: str, channels: int, levels: int, pretrained: bool) -> Any:
     try:
         import timm
     except ImportError as error:
-        raise ck.CassiError("The timm denoiser needs timm. Run: pip install 'cassikit[timm]'") from error
+        raise ck.CassiError("The timm denoiser needs timm. Run: pip install timm") from error
     # Registered names alone: timm would take `hf-hub:` or `local-dir:` as a place to load from.
     if not timm.is_model(name) or ":" in name:
         nearest = ", ".join(difflib.get_close_matches(name, timm.list_models())) or "see timm.list_models()"

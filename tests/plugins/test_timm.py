@@ -34,5 +34,5 @@ def test_a_backbone_that_cannot_work_is_refused(backbone, message):
 
 def test_without_timm_it_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "timm", None)
-    with pytest.raises(ck.CassiError, match=r"cassikit\[timm\]"):
+    with pytest.raises(ck.CassiError, match="pip install timm"):
         TimmDenoiser(3)
