@@ -134,6 +134,8 @@ def main() -> None:
         for label, pipe in pipes.items():
             pipe.send(True)
             turns[label].append(pipe.recv())
+    for pipe in pipes.values():
+        pipe.send(False)
 
     print(
         "| Code | Cold, s | Warm, s | Speed-up | Peak, GiB | PSNR, dB | Largest difference |\n"

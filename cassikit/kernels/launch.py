@@ -6,6 +6,7 @@ from functools import wraps
 from typing import Any
 
 import numba
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -20,19 +21,32 @@ _OPTIONS: dict[str, Any] = {
 _one_at_a_time = threading.Lock()
 
 
+def empty(*shape: int) -> Tensor:
+    """A large float32 result, in NumPy's memory.
+
+    glibc cannot put one of torch's aligned blocks into the gap that another of the same size has left, so
+    a run of them grows the heap. Plain blocks fill those gaps.
+    """
+    return torch.from_numpy(np.empty(shape, np.float32))
+
+
+def _compile(function: Callable[..., Any], **options: Any) -> Any:
+    return numba.njit(function, **_OPTIONS, **options)
+
+
 def routine(function: Callable[..., Any]) -> Any:
     """Compile a function that kernels call."""
-    return numba.njit(function, **_OPTIONS | {"no_cpython_wrapper": True})
+    return _compile(function, no_cpython_wrapper=True)
 
 
 def inlined(function: Callable[..., Any]) -> Any:
     """Compile a routine that allocates nothing into its callers, with no counting of references."""
-    return numba.njit(function, **_OPTIONS | {"no_cpython_wrapper": True, "_nrt": False, "forceinline": True})
+    return _compile(function, no_cpython_wrapper=True, _nrt=False, forceinline=True)
 
 
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile a function with `prange` loops. It is called with contiguous tensors, and sees arrays."""
-    compiled = numba.njit(function, parallel=True, nogil=True, **_OPTIONS)
+    compiled = _compile(function, parallel=True, nogil=True)
 
     @wraps(function)
     def launch(*arguments: Any) -> None:

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from numba import prange
 from torch import Tensor
 
-from cassikit.kernels.launch import inlined, kernel, routine
+from cassikit.kernels.launch import empty, inlined, kernel, routine
 from cassikit.kernels.simd import LANES, first_of, load, load_first, load_one, splat, store, store_first
 
 #: `multiply` takes columns in panels of this many.
@@ -121,7 +121,7 @@ def write_rows(
 
 def pointwise(pixels: Tensor, matrices: Tensor, add: Tensor | None) -> Tensor:
     """`pixels @ matrices + add`, for `(N, P, C)` and `(N or 1, C, O)`."""
-    out = pixels.new_empty(*pixels.shape[:2], matrices.shape[2])
+    out = empty(*pixels.shape[:2], matrices.shape[2])
     matrices = panels(matrices).flatten(1)
     scratch = pixels.new_empty(torch.get_num_threads(), BLOCK * round_up(out.shape[2]))
     add = pixels.new_empty(0) if add is None else add.reshape(-1)

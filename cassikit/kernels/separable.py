@@ -12,11 +12,11 @@ from numba import prange
 from torch import Tensor
 
 from cassikit.kernels import passes
-from cassikit.kernels.launch import kernel, routine
+from cassikit.kernels.launch import empty, kernel, routine
 from cassikit.kernels.matmul import multiply, panels, read_rows, round_up, share, write_rows
 
 # The floats in one tile of the wide middle: forwards there is one such tile, and backwards three.
-FORWARD_TILE, BACKWARD_TILE = 120_000, 60_000
+FORWARD_TILE, BACKWARD_TILE = 200_000, 60_000
 # The buffers in a worker's scratch space.
 INPUT, MIDDLE, OUTPUT, SCALES, ACTIVATED, FILTERED, SPARE = range(7)
 
@@ -58,7 +58,7 @@ class Separable(torch.autograd.Function):
         ctx.save_for_backward(image, expand, taps, project)
         ctx.switches = switches
         plan = _plan(image, expand, taps, project, switches, FORWARD_TILE)
-        out = image.new_empty(*image.shape[:3], plan.outputs)
+        out = empty(*image.shape[:3], plan.outputs)
         added = image.new_empty(0) if add is None else add.reshape(-1)
         weights = _flat(expand), _flat(taps), _flat(project)
         _forward(plan, image.reshape(-1), *weights, added, _scratch(plan, SCALES + 1), out.view(-1))
@@ -73,7 +73,7 @@ class Separable(torch.autograd.Function):
         reverse = _flat(None if expand is None else panels(expand[: plan.channels]).T), _flat(taps.flip(0))
         reverse_project = _flat(None if project is None else project.T)
         sums = [image.new_zeros(torch.get_num_threads(), len(weight)) for weight in weights]
-        grad_image = image.new_zeros(image.shape)
+        grad_image = empty(*image.shape).zero_()
         arrays = image.reshape(-1), grad.reshape(-1), grad_image.view(-1), _scratch(plan, SPARE + 1)
         # Borders add to the neighbouring rows of tiles, so odd and even rows take turns.
         for parity in range(2):

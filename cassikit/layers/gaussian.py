@@ -28,11 +28,10 @@ def gaussian_estimate(y: Tensor, operator: Operator, iterations: int) -> Tensor:
     multiple = 2 ** (len(GREY) - 1)
 
     def prior_of_adjoint(frame: Tensor) -> Tensor:
-        images = torch.bmm(operator.adjoint(frame).flatten(2).mT, cosines).view(-1, height, width, RANK)
-        images = F.pad(images, (0, 0, 0, -width % multiple, 0, -height % multiple)).permute(0, 3, 1, 2)
-        return torch.bmm(cosines, _smooth(images, variances)[..., :height, :width].flatten(2)).unflatten(
-            2, (height, width)
-        )
+        images = torch.bmm(cosines.mT, operator.adjoint(frame).flatten(2)).view(-1, RANK, height, width)
+        images = F.pad(images, (0, -width % multiple, 0, -height % multiple))
+        smooth = _smooth(images.contiguous(memory_format=torch.channels_last), variances)
+        return torch.bmm(cosines, smooth[..., :height, :width].flatten(2)).unflatten(2, (height, width))
 
     def dot(a: Tensor, b: Tensor) -> Tensor:
         return (a * b).sum((1, 2), keepdim=True) + 1e-20

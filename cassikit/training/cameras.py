@@ -76,7 +76,11 @@ class Cameras:
     def ranges(self) -> dict[str, list[float]]:
         """The lowest and highest band count, step and wavelength that are drawn."""
         camera = self.camera
-        drawn = {"bands": [camera.bands], "step": [camera.step], "wavelengths": list(camera.wavelengths)}
+        drawn: dict[str, Sequence[float]] = {
+            "bands": [camera.bands],
+            "step": [camera.step],
+            "wavelengths": list(camera.wavelengths),
+        }
         wider: dict[str, Sequence[float]] = (
             {"bands": ANY_BANDS, "step": ANY_STEP, "wavelengths": ANY_GRID} if self.any_camera else {}
         )
