@@ -1,13 +1,16 @@
 """The way from raw frames to cubes on disk."""
 
 import logging
+import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+from cassikit import kernels
 from cassikit.atomic import atomic
 from cassikit.calibration.holdout import adapt, held_out_score
 from cassikit.calibration.locate import place
@@ -26,6 +29,9 @@ from cassikit.runtime.runner import Runner
 from cassikit.selection import Selection, choose
 
 logger = logging.getLogger(__name__)
+
+#: Up to this many voxels, plain torch is done before the fused kernels would have loaded.
+SMALL_JOB = 2**18
 
 
 class Reconstruction(NamedTuple):
@@ -76,9 +82,14 @@ class Pipeline:
         if self.calibrate:
             camera = refine([read_capture(frame, camera) for frame in frames], camera)
         jobs = list(zip(frames, paths, strict=True))
+        voxels = len(jobs) * camera.bands * math.prod(camera.mask.shape[-2:])
+        mode = kernels.disabled if voxels <= SMALL_JOB and not self.adapt else nullcontext
         with progress_bar() as bar:
             for frame, path in bar.track(jobs if out is None else share(jobs), description="Reconstructing"):
-                yield self._reconstruct(frame, camera, runner, path)
+                with mode():
+                    result = self._reconstruct(frame, camera, runner, path)
+                yield result
+                del result  # A large cube is freed before the next one is made.
 
     def _load(self, operator: Operator) -> Method:
         if isinstance(self.method, Method):

@@ -64,4 +64,4 @@ def command(
     )
     for result in pipeline.run(frames, out):
         print(result.path if result.score is None else f"{result.path}\theld-out score {result.score:.2f} dB")
-        del result  # A large cube is freed before the next one is made.
+        del result  # Or two cubes would be in memory at once.
