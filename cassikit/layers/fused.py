@@ -87,6 +87,8 @@ def separable(
             expand = columns(expand if bias is None else torch.cat([expand, bias[:, None]], 1))
         project = None if project is None else _widened(project).T
         added = None if add is None else _pixels(add)
+        if gate and before > (half := len(depthwise) // 2):
+            before += -half % LANES
         switches = norm, before, after, gate
         out = Separable.apply(pixels, expand, columns(depthwise.flatten(1)), project, added, switches)
         return out.permute(0, 3, 1, 2)

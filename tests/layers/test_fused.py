@@ -71,6 +71,12 @@ def test_cosines(n, half, side):
     torch.testing.assert_close(cosines(pair, weights), q @ k.mT)
 
 
+def test_gelu_before_a_gate_reaches_both_halves():
+    shapes = {"image": (1, 3, 5, 5), "expand": (10, 3), "depthwise": (10, 1, 3, 3), "project": (2, 5)}
+    tensors = {name: torch.randn(shape) for name, shape in shapes.items()}
+    assert_kernel_matches(lambda **leaves: separable(**leaves, before=8, gate=True), tensors)
+
+
 def test_gelu_is_exact_over_its_whole_range():
     values = torch.cat([torch.linspace(-15, 15, 4000), torch.tensor([-1e6, 1e6, 0.0, 1e30])]).view(
         1, 1, 1, -1

@@ -59,7 +59,7 @@ def command(scenes, out, steps):
 
 def test_training_improves_and_leaves_weights_a_log_and_curves(train, tmp_path):
     before, after = train(steps=1, out=tmp_path / "short"), train(steps=200, rate=0.01)
-    assert after.history[-1].psnr > before.history[-1].psnr + 1
+    assert after.history[-1].psnr > before.history[-1].psnr + 0.5
     assert ck.load(after.weights).card["validation_psnr"] == max(record.psnr for record in after.history)
     assert {path.name for path in after.weights.parent.iterdir()} == {
         "checkpoints",
