@@ -10,7 +10,7 @@ import torch
 from numba import prange
 from torch import Tensor
 
-from cassikit.kernels.launch import inlined, kernel
+from cassikit.kernels.launch import empty, inlined, kernel
 from cassikit.kernels.matmul import share
 from cassikit.kernels.simd import LANES, load, load_first, store, store_first
 
@@ -22,7 +22,7 @@ def shear_sum(cube: Tensor, masks: Tensor, offsets: Tensor, taps: Tensor, period
 
 
 def shear_spread(frame: Tensor, masks: Tensor, offsets: Tensor, taps: Tensor, period: int) -> Tensor:
-    cube = frame.new_empty(_batch(frame, masks), len(offsets), *masks.shape[2:])
+    cube = empty(_batch(frame, masks), len(offsets), *masks.shape[2:])
     _spread(frame, masks, offsets % period, taps, period, _lines(frame, period), cube)
     return cube
 

@@ -3,11 +3,10 @@
 from typing import Any
 
 import numpy as np
-import torch
 from numba import prange
 from torch import Tensor
 
-from cassikit.kernels.launch import inlined, kernel, routine
+from cassikit.kernels.launch import empty, inlined, kernel, routine
 
 ROWS = 32
 
@@ -21,9 +20,9 @@ def denoise(
     step: float,
 ) -> tuple[Tensor, Tensor]:
     cube, gains = cube.contiguous(), (step / strength).flatten()
-    out = torch.empty_like(cube)
+    out = empty(*cube.shape)
     for _ in range(iterations):
-        old, dual = dual, cube.new_empty(dual.shape)
+        old, dual = dual, empty(*dual.shape)
         _sweep(cube, old, gains, np.float32(step), coupled, dual, out)
     return out, dual
 
