@@ -153,12 +153,18 @@ class CST(ck.Reconstructor):
                 module.directions.normal_(generator=generator)
 
     def forward(self, y: Tensor, operator: ck.Operator) -> Tensor:
-        start = pad_to_multiple(self.start(with_masks(y, operator)), 4 * PATCH)
+        inputs = with_masks(y, operator)
+        # Rounding depends on the batch's size and can move a pixel to another bucket, so evaluate singly.
+        parts = [inputs] if self.training else inputs.split(1)
+        return cropped(torch.cat([self._estimate(part) for part in parts]), operator)
+
+    def _estimate(self, inputs: Tensor) -> Tensor:
+        start = pad_to_multiple(self.start(inputs), 4 * PATCH)
         features, guides = self.coarse(start), []
         if self.sparse:
             guides = [(F.avg_pool2d(features[:, -1:], 1 << level),) for level in range(3)]
             features = features[:, :-1].contiguous(memory_format=torch.channels_last)
-        return cropped(self.out_proj(self.body(features, guides), start), operator)
+        return self.out_proj(self.body(features, guides), start)
 
 
 IMPORTER = ck.Renamer(
