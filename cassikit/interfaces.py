@@ -57,6 +57,8 @@ class Reconstructor(nn.Module):
     any_bands: ClassVar[bool] = False
     #: False if the mask is learned into the weights, which then serve that one camera.
     reads_mask: ClassVar[bool] = True
+    #: Whether all stages run the same weights, so that the `fast` recipe may begin with the first few.
+    shares_stages: ClassVar[bool] = False
     #: The spec fields that the `fast` recipe sets when it trains from scratch, unless the user has.
     fast_options: ClassVar[Mapping[str, Any]] = {}
     #: Whether bf16 convolutions cost it under 0.02 dB, so that `--precision auto` may use them.

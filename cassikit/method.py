@@ -48,22 +48,26 @@ class Method(nn.Module):
             level: `(N, 1, 1)`, the cube value that the network is to see as 1.
             every_stage: return each stage's cube, stacked along a new first axis.
         """
-        operator.check_frame(y)
-        if reason := self.misfit(operator):
-            raise CassiError(f"{self.name} does not fit this camera: {reason}.")
-        upright, y = operator.upright(), operator.turn(operator.keep_valid(y))
-        if self.spec.scaling == "auto":
-            level = self.level(y, upright) if level is None else level
-            gain = _weighted_mean(upright.masks.detach()).clamp_min(torch.finfo(y.dtype).tiny)
-            upright, y = upright.scaled(1 / gain[:, None]), y / gain
-        if upright.valid is not None:
-            y = _fill_gaps(y, upright.valid > 0)
+        y, upright = self.prepare(y, operator)
+        if level is None and self.spec.scaling == "auto":
+            level = self.level(y, upright)
         if level is not None:
             y = y / torch.where(level > 0, level, 1)
         cube = (
             torch.stack(list(self.network.iterates(y, upright))) if every_stage else self.network(y, upright)
         )
         return operator.turn_back(cube if level is None else cube * level[:, None])
+
+    def prepare(self, y: Tensor, operator: Operator) -> tuple[Tensor, Operator]:
+        """The frames and the camera as the network takes them: upright, with no gaps, at a usual exposure."""
+        operator.check_frame(y)
+        if reason := self.misfit(operator):
+            raise CassiError(f"{self.name} does not fit this camera: {reason}.")
+        upright, y = operator.upright(), operator.turn(operator.keep_valid(y))
+        if self.spec.scaling == "auto":
+            gain = _weighted_mean(upright.masks.detach()).clamp_min(torch.finfo(y.dtype).tiny)
+            upright, y = upright.scaled(1 / gain[:, None]), y / gain
+        return y if upright.valid is None else _fill_gaps(y, upright.valid > 0), upright
 
     def level(self, y: Tensor, operator: Operator) -> Tensor:
         """The `level` that brings frames of unknown units into the network's range."""

@@ -130,6 +130,19 @@ def first_of(typing: Any, count: Any, first: Any, rest: Any) -> Any:
 
 
 @intrinsic
+def interleave(typing: Any, a: Any, b: Any) -> Any:
+    """The lanes of two vectors in turn, as two vectors."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        order = [lane + source for lane in range(LANES) for source in (0, LANES)]
+        halves = [ir.Constant(ir.VectorType(_INT, LANES), part) for part in (order[:LANES], order[LANES:])]
+        shuffled = [builder.shuffle_vector(*arguments, half) for half in halves]
+        return context.make_tuple(builder, signature.return_type, shuffled)
+
+    return types.UniTuple(vector, 2)(vector, vector), generate
+
+
+@intrinsic
 def if_less(typing: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
     """`then if a < b else otherwise`, lane by lane."""
 

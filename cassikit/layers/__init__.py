@@ -7,6 +7,7 @@ from cassikit.layers.grouped import grouped_attention, window_pixels
 from cassikit.layers.hourglass import HOURGLASS_RULES, ChannelNorm, FeedForward, Hourglass, sweeps
 from cassikit.layers.resampling import Fold, Unfold, pad_to_multiple
 from cassikit.layers.spectra import band_cosines
+from cassikit.layers.update import KalmanUpdate
 
 __all__ = [
     "HOURGLASS_RULES",
@@ -16,6 +17,7 @@ __all__ = [
     "FeedForward",
     "Fold",
     "Hourglass",
+    "KalmanUpdate",
     "ResidualPair",
     "Unfold",
     "affine",

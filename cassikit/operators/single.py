@@ -72,7 +72,10 @@ class SingleDisperser(Operator):
         self.fractional = shifts.requires_grad or any(shift % 1 for shift in listed)
 
         rows, width = self._turn_shape(self.scene_shape)
-        full = width if wrap else width + math.ceil(max(listed))
+        #: The furthest that light moves, and a distance of which every move is a multiple, in whole pixels.
+        self.reach = math.ceil(max(listed))
+        self.stride = 1 if self.fractional else math.gcd(*map(int, listed), width * wrap) or 1
+        full = width if wrap else width + self.reach
         frame_rows, self.length = self._turn_shape(frame_shape) if frame_shape else (rows, full)
         if frame_rows != rows or not 0 < self.length <= (full if wrap else 2 * full):
             raise CassiError(
@@ -125,9 +128,16 @@ class SingleDisperser(Operator):
         solve = tridiagonal_solver(self.turn(self.gram_diagonal() + mu), upper)
         return lambda frame: self.turn_back(solve(self.turn(frame)))
 
+    def taps(self) -> Tensor:
+        """The share of each band's light that moves 0, 1, 2… strides, as `(reach / stride + 1, B)`."""
+        shear = self._shear()
+        moves = torch.arange(0, self.reach + 1, self.stride, device=self.shifts.device)[:, None]
+        return torch.stack([(moves == shear.offsets + t) * tap for t, tap in enumerate(shear.taps)]).sum(0)
+
     def widened(self) -> Self:
         masks = self.turn(self.masks)
-        return self.replace(mask=self.turn_back(F.pad(masks, (0, self.period - masks.shape[-1]))), wrap=True)
+        wide = self.turn_back(F.pad(masks, (0, self.period - masks.shape[-1])))
+        return self.replace(mask=wide, wrap=True, stride=math.gcd(self.stride, self.period))
 
     def upright(self) -> Self:
         if self.direction == "right":

@@ -51,24 +51,37 @@ def conjugate_gradient(
     operator: Operator, frame: Tensor, mu: Tensor | float = 0.0, iterations: int = 200
 ) -> Tensor:
     """`(A Aᵀ + μI)⁻¹ y` for any operator, preconditioned by the diagonal, to rounding error."""
+    diagonal = operator.gram_diagonal() + mu
+    inverse = 1 / diagonal.masked_fill(diagonal == 0, torch.inf)
+    return preconditioned_cg(
+        lambda z: operator(operator.adjoint(z)) + mu * z, frame, lambda z: z * inverse, iterations
+    )
+
+
+def preconditioned_cg(
+    apply: Callable[[Tensor], Tensor],
+    frame: Tensor,
+    precondition: Callable[[Tensor], Tensor],
+    iterations: int,
+) -> Tensor:
+    """The z for which `apply(z)` is the frame, by at most so many steps of conjugate gradients."""
 
     def dot(a: Tensor, b: Tensor) -> Tensor:
         return (a * b).sum((1, 2), keepdim=True)
 
-    diagonal = operator.gram_diagonal() + mu
-    inverse = 1 / diagonal.masked_fill(diagonal == 0, torch.inf)
-    residual, direction = frame, frame * inverse
+    residual, direction = frame, precondition(frame)
     solution = torch.zeros_like(direction)
     energy = dot(residual, direction)
     enough = energy.detach() * (8 * torch.finfo(frame.dtype).eps) ** 2
     for _ in range(iterations):
         running = energy > enough
-        if not running.any():
+        if not torch.compiler.is_compiling() and not running.any():
             break
-        image = operator(operator.adjoint(direction)) + mu * direction
+        image = apply(direction)
         length = running * energy / torch.where(running, dot(direction, image), 1)
         solution = solution + length * direction
         residual = residual - length * image
-        previous, energy = energy, dot(residual, residual * inverse)
-        direction = residual * inverse + energy / torch.where(running, previous, 1) * direction
+        conditioned = precondition(residual)
+        previous, energy = energy, dot(residual, conditioned)
+        direction = conditioned + energy / torch.where(running, previous, 1) * direction
     return solution

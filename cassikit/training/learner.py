@@ -2,10 +2,11 @@
 
 import copy
 import math
+from itertools import islice
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from cassikit.method import Method
@@ -14,6 +15,21 @@ from cassikit.runtime.device import autocast
 from cassikit.training.batches import Batch
 from cassikit.training.recipes import Recipe
 from cassikit.training.soap import Soap
+
+
+class _Losses(nn.Module):
+    """The loss of each stage that is learned from. Patches come at the network's own level."""
+
+    def __init__(self, method: Method, recipe: Recipe) -> None:
+        super().__init__()
+        self.method, self.recipe = method, recipe
+
+    def forward(self, batch: Batch, progress: float) -> Tensor:
+        network, given = self.method.network, self.method.prepare(batch.frames, batch.camera)
+        stages = self.method.spec.stages
+        count = self.recipe.stages_at(progress, stages) if network.shares_stages and stages else None
+        estimates = islice(network.iterates(*given), count) if self.recipe.early else [network(*given)]
+        return torch.stack([self.recipe.error(estimate, batch.cubes) for estimate in estimates])
 
 
 class Learner:
@@ -29,19 +45,16 @@ class Learner:
             if recipe.optimizer == "soap"
             else torch.optim.Adam(self.parameters, recipe.rate)
         )
-        self.module: nn.Module = method
+        self.module: nn.Module = _Losses(method, recipe)
         if distributed.world_size() > 1:
             distributed.join()
-            self.module = DistributedDataParallel(method, find_unused_parameters=True)
+            self.module = DistributedDataParallel(self.module, find_unused_parameters=True)
         self.tracked = list(method.state_dict().values()), list(self.average.state_dict().values())
 
     def step(self, batch: Batch, step: int, progress: float) -> float:
         """Learn from one batch and return its loss. If that is not finite, nothing is learned: NaN."""
-        # Patches carry their scene's level, as strips of a large frame do.
-        level = batch.frames.new_ones(1, 1, 1)
         with autocast(self.precision, self.device):
-            estimate = self.module(batch.frames, batch.camera, level, every_stage=self.recipe.early > 0)
-        losses = self.recipe.losses(estimate, batch.cubes)
+            losses = self.module(batch, progress)
         loss = losses[-1]
         self.optimizer.zero_grad()
         (loss + self.recipe.early * (1 - progress) ** 2 * losses.mean()).backward()

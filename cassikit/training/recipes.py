@@ -1,11 +1,24 @@
 """Recipes: the optimiser, schedule, loss and patches of a training run."""
 
 import math
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import torch
 from pydantic import BaseModel, ConfigDict, Field, PositiveFloat
 from torch import Tensor
+
+
+class _SumOfSquares(torch.autograd.Function):
+    """Along the last axis, with one pass over the errors in each direction."""
+
+    @staticmethod
+    def forward(ctx: Any, errors: Tensor) -> Tensor:
+        ctx.save_for_backward(errors)
+        return torch.linalg.vector_norm(errors, dim=-1).square()
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Tensor:
+        return ctx.saved_tensors[0] * (2 * grad[..., None])
 
 
 class Recipe(BaseModel):
@@ -18,6 +31,8 @@ class Recipe(BaseModel):
         varied: whether to rescale, mix and recolour patches, add generated scenes, and favour detail.
         wrap: the share of batches whose dispersion wraps round the patch. The others are half as high
             and twice as wide, and teach the frame's edges.
+        grow: the share of the budget over which the stages that run rise from a quarter to all, in a
+            network whose stages share their weights.
         finish: the last share of the budget, in which a batch is one large patch, for layers that pool
             over the image.
     """
@@ -38,6 +53,7 @@ class Recipe(BaseModel):
     varied: bool
     wrap: float
     finish: float
+    grow: float = 0
 
     def rate_at(self, progress: float, step: int) -> float:
         # The first steps warm up too, in case a short budget leaves the optimiser no time to settle.
@@ -46,16 +62,19 @@ class Recipe(BaseModel):
         fall = (1 + math.cos(math.pi * after)) / 2 if self.decay == "cosine" else 1 - after
         return self.rate * rise * max(fall, 0.005)
 
+    def stages_at(self, progress: float, stages: int) -> int:
+        share = 0.25 + 0.75 * progress / self.grow if progress < self.grow else 1
+        return math.floor(share * (stages - 1)) + 1
+
     def ema_at(self, step: int) -> float:
         """The decay of the moving average, which starts short so that it forgets the first weights."""
         return min(self.ema, (1 + step) / (10 + step))
 
-    def losses(self, estimates: Tensor, truth: Tensor) -> Tensor:
-        """The loss of each stage's estimate."""
-        errors = (estimates.float() - truth).reshape(-1, len(truth), truth[0].numel())
+    def error(self, estimate: Tensor, truth: Tensor) -> Tensor:
+        errors = (estimate.float() - truth).flatten(1)
         if self.loss == "rmse":
-            return torch.sqrt(torch.linalg.vector_norm(errors, dim=2) ** 2 / errors.shape[2] + 1e-6).mean(1)
-        return torch.sqrt(errors.square() + 1e-6).mean((1, 2))
+            return torch.sqrt(_SumOfSquares.apply(errors) / errors.shape[1] + 1e-6).mean()
+        return torch.sqrt(errors.square() + 1e-6).mean()
 
 
 RECIPES = {
@@ -90,5 +109,6 @@ RECIPES = {
         varied=True,
         wrap=0.7,
         finish=0.08,
+        grow=0.85,
     ),
 }

@@ -208,5 +208,6 @@ def _plan(
     plan = recipe.model_dump()
     if recipe.name == "fast":
         plan["rate"] *= FINE_TUNING_RATE if fine_tuning else 1
+        plan["grow"] *= not fine_tuning
         plan["batch"] = GPU_BATCH if device.type == "cuda" else recipe.batch
     return plan | {key: value for key, value in asked.items() if value is not None}

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import cassikit as ck
 from cassikit_subspace.framework import Subspace
+from cassikit_subspace.kalman import Kalman
 from cassikit_subspace.unet import UNet
 
 HERE = Path(__file__).parent
@@ -11,7 +12,7 @@ HERE = Path(__file__).parent
 
 @ck.hookimpl
 def cassikit_frameworks() -> ck.Factories:
-    return {"subspace": Subspace}
+    return {"kalman": Kalman, "subspace": Subspace}
 
 
 @ck.hookimpl

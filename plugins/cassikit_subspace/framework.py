@@ -1,6 +1,5 @@
 """Unfolding over the coefficient images of a smooth spectral basis."""
 
-import math
 from collections.abc import Iterator
 from typing import Annotated, Any
 
@@ -10,29 +9,8 @@ from pydantic import Field
 from torch import Tensor, nn
 
 import cassikit as ck
-from cassikit.layers import Fold, Unfold, band_cosines, pad_to_multiple
-
-
-class Basis:
-    """The first `rank` cosines over the bands, which are orthogonal for any band count.
-
-    Coefficients are `(N, rank, H, W)`, channels last, and scaled so that all have a like range.
-    """
-
-    def __init__(self, rank: int, bands: int, like: Tensor) -> None:
-        order = torch.arange(rank).to(like)
-        self.cosines = band_cosines(bands, rank).to(like) * torch.where(order > 0, 2**0.5, 1)
-        self.spread = 1 / (1 + order / 2)
-
-    def cube(self, coefficients: Tensor) -> Tensor:
-        matrix = (self.cosines * self.spread).expand(len(coefficients), -1, -1)
-        with torch.autocast(matrix.device.type, enabled=False):
-            return torch.bmm(matrix, coefficients.flatten(2)).unflatten(2, coefficients.shape[2:])
-
-    def correlate(self, cube: Tensor) -> Tensor:
-        """The mean over the bands of the cube times each cosine."""
-        matrix = (self.cosines / len(self.cosines)).expand(len(cube), -1, -1)
-        return torch.bmm(cube.flatten(2).mT, matrix).mT.unflatten(2, cube.shape[2:])
+from cassikit.layers import Fold, Unfold, pad_to_multiple
+from cassikit_subspace.basis import Basis, describe
 
 
 class Stage(nn.Module):
@@ -92,11 +70,9 @@ class Subspace(ck.Framework):
         variation = operator.replace(mask=2 * (masks - masks.mean((2, 3), keepdim=True)))
         weights = bands / (operator.gram_diagonal() + 0.02 * bands)
         mask = pad_to_multiple(masks.mean(1, keepdim=True) - 0.5, 2)
-        camera = self.of_mask(mask) + self.of_camera(_describe(operator).to(y))[:, None, None]
+        camera = self.of_mask(mask) + self.of_camera(describe(operator).to(y))[:, None, None]
 
-        # The start is grey: the mean of the frame's pixels that each point of the scene reaches.
-        grey = operator.align(y[:, None] / (operator.frame_masks().sum(1, keepdim=True) + 0.01 * bands))
-        coefficients = F.pad(grey.mean(1)[..., None], (0, self.rank - 1)).permute(0, 3, 1, 2)
+        coefficients = basis.grey(y, operator)
         cube, features, state = basis.cube(coefficients), None, None
         stage: Any
         for index, stage in enumerate(self.stages):
@@ -115,15 +91,6 @@ class Subspace(ck.Framework):
             coefficients = coefficients + stage.write(features)[..., :height, :width]
             cube = basis.cube(coefficients)
             yield cube
-
-
-def _describe(operator: ck.Operator) -> Tensor:
-    """The geometry and the spectral range, as differences from the field's usual camera."""
-    step = max(abs(getattr(operator, "step", 2)), 0.5)
-    first, last = (min(max(operator.wavelengths[end], 400), 700) for end in (0, -1))
-    return torch.tensor(
-        [math.log(operator.bands / 28), math.log(step / 2), (first - 450) / 100, (last - 650) / 100]
-    )
 
 
 def _detail(frame: Tensor, valid: Tensor | None) -> Tensor:

@@ -1,0 +1,268 @@
+"""`layers.update` for a single disperser, and its backward pass, with one row of the frame in each lane.
+
+Where every shift is a multiple of some stride, columns that far apart form a system of their own. A task is
+one such phase of one vector of rows. `spread[i, k]` is what coefficient k sends i strides along the row.
+"""
+
+from typing import Any, NamedTuple
+
+import torch
+from numba import prange
+from torch import Tensor
+
+from cassikit.kernels.banded import add, clear, get, put, solve, wrap_matrix
+from cassikit.kernels.launch import empty, inlined, kernel, routine
+from cassikit.kernels.matmul import share
+from cassikit.kernels.simd import LANES, first_of, interleave, load_first, splat, store_first, total
+
+# The slots of a worker's memory.
+MASK, DIRECTION, VARIANCES, FLOOR, LINE, TRACE, IMAGES, SCORE, STEP, DUAL, BLOCK = range(11)
+ROUNDS = LANES.bit_length() - 1
+
+
+class System(NamedTuple):
+    """The camera and the prior. Images and frames are `(rows, columns, channels)`."""
+
+    mask: Tensor
+    direction: Tensor
+    variances: Tensor
+    floor: Tensor
+    spread: Tensor
+    spectrum: Tensor
+    covariance: Tensor  # spread · diag(spectrum) · spreadᵀ
+    white: Tensor  # What a unit variance in every band sends along the row.
+    stride: int
+    wrap: bool
+
+
+def update(system: System, frame: Tensor, images: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The step, the score and the solution."""
+    results = empty(*images.shape), empty(*images.shape), torch.zeros_like(frame)
+    _update(*system, *_memory(system), frame, images, *results)
+    return results
+
+
+def update_backward(
+    system: System, score: Tensor, dual: Tensor, of_step: Tensor, of_score: Tensor
+) -> tuple[Tensor, ...]:
+    """The gradients of the images, the direction, the variances and the spectrum."""
+    results = empty(*score.shape), empty(*score.shape), empty(*score.shape[:2], 2)
+    of_spectrum = torch.zeros(-(-len(score) // LANES) * system.stride, score.shape[2])
+    _backward(*system, *_memory(system), score, dual, of_step, of_score, *results, of_spectrum)
+    return *results, of_spectrum.sum(0)
+
+
+def _memory(system: System) -> tuple[Tensor, Tensor]:
+    (span, rank), wrap, workers = system.spread.shape, system.wrap, torch.get_num_threads()
+    width = -(-system.mask.shape[1] // system.stride)
+    slots = torch.empty(workers, BLOCK + 1, (width * max(rank, 2) + span + 2 * LANES) * LANES)
+    return slots, torch.empty(workers, 1 + wrap, (width + span) * max(span, wrap * width) * LANES)
+
+
+@inlined
+def _transpose(block: Any) -> None:
+    """Transpose the first LANES vectors, by perfect shuffles through the next LANES."""
+    for turn in range(ROUNDS):
+        source = (turn + ROUNDS) % 2 * LANES
+        for i in range(LANES // 2):
+            low, high = interleave(get(block, source + i), get(block, source + i + LANES // 2))
+            put(block, LANES - source + 2 * i, low)
+            put(block, LANES - source + 2 * i + 1, high)
+
+
+@routine
+def _read(source: Any, place: tuple[int, int, int], count: int, slots: Any, slot: int) -> None:
+    """Take `count` columns of a task's rows into the lanes. Lanes past the last row repeat it."""
+    (top, phase, stride), (rows, columns, channels), block, vectors = (
+        place,
+        source.shape,
+        slots[BLOCK],
+        slots[slot],
+    )
+    for q in range(count):
+        for k in range(0, channels, LANES):
+            for lane in range(LANES):
+                at = (min(top + lane, rows - 1) * columns + phase + q * stride) * channels + k
+                put(block, ROUNDS % 2 * LANES + lane, load_first(source, at, channels - k))
+            _transpose(block)
+            for i in range(min(LANES, channels - k)):
+                put(vectors, q * channels + k + i, get(block, i))
+
+
+@routine
+def _write(slots: Any, slot: int, place: tuple[int, int, int], count: int, target: Any) -> None:
+    (top, phase, stride), (rows, columns, channels), block, vectors = (
+        place,
+        target.shape,
+        slots[BLOCK],
+        slots[slot],
+    )
+    for q in range(count):
+        for k in range(0, channels, LANES):
+            for i in range(LANES):
+                put(block, ROUNDS % 2 * LANES + i, get(vectors, q * channels + k + i))
+            _transpose(block)
+            for lane in range(min(LANES, rows - top)):
+                at = ((top + lane) * columns + phase + q * stride) * channels + k
+                store_first(target, at, get(block, lane), channels - k)
+
+
+@inlined
+def _trace(spread: Any, i: int, images: Any, q: int) -> Any:
+    value, rank = splat(0), spread.shape[1]
+    for k in range(rank):
+        value += spread[i, k] * get(images, q * rank + k)
+    return value
+
+
+@inlined
+def _dot(a: Any, b: Any, q: int, rank: int) -> Any:
+    value = splat(0)
+    for k in range(q * rank, (q + 1) * rank):
+        value += get(a, k) * get(b, k)
+    return value
+
+
+@routine
+def _begin(system: Any, task: int, slots: Any) -> Any:
+    """Read a task's camera and prior. Returns its place, and how many columns its scene and frame have."""
+    mask, direction, variances, floor, spread, stride, wrap = system
+    place = task // stride * LANES, task % stride, stride
+    width = len(range(place[1], mask.shape[1], stride))
+    size = width if wrap or not width else width + len(spread) - 1
+    _read(mask, place, width, slots, MASK)
+    _read(direction, place, width, slots, DIRECTION)
+    _read(variances, place, width, slots, VARIANCES)
+    _read(floor, place, size, slots, FLOOR)
+    return place, width, size
+
+
+@routine
+def _score(model: Any, width: int, size: int, slots: Any, matrices: Any) -> None:
+    """LINE becomes `G⁻¹ (LINE - A IMAGES)`, and IMAGES becomes `Aᵀ LINE`."""
+    spread, covariance, white = model
+    (span, rank), band, line, trace, images = (
+        spread.shape,
+        matrices[0],
+        slots[LINE],
+        slots[TRACE],
+        slots[IMAGES],
+    )
+    masks, direction, variances = slots[MASK], slots[DIRECTION], slots[VARIANCES]
+    length = width + span - 1
+    clear(band, length * span)
+    for j in range(size):
+        put(band, j * span, get(slots[FLOOR], j))
+    for j in range(size, length):
+        put(line, j, splat(0))
+    for q in range(width):
+        mask = get(masks, q)
+        smooth, rough = mask * mask * get(variances, 2 * q), mask * mask * get(variances, 2 * q + 1)
+        for i in range(span):
+            put(line, q + i, get(line, q + i) - mask * _trace(spread, i, images, q))
+            put(trace, i, mask * _trace(spread, i, direction, q))
+        for i in range(span):
+            row, along = (q + i) * span - i, get(trace, i)
+            add(band, row + i, white[i] * rough)
+            for j in range(i, span):
+                put(band, row + j, get(band, row + j) + along * get(trace, j) + covariance[i, j] * smooth)
+    if size < length:
+        wrap_matrix(band, span, length, size, matrices[1])
+        solve(matrices[1], size, length, size, line)
+    else:
+        solve(band, span, length, size, line)
+    for q in range(width):
+        for k in range(rank):
+            value = splat(0)
+            for i in range(span):
+                value += spread[i, k] * get(line, q + i)
+            put(images, q * rank + k, value * get(masks, q))
+
+
+@routine
+def _add_prior(source: Any, spectrum: Any, width: int, slots: Any, target: Any) -> None:
+    """`target += K source`."""
+    rank, direction, variances = len(spectrum), slots[DIRECTION], slots[VARIANCES]
+    for q in range(width):
+        along, variance = _dot(direction, source, q, rank), get(variances, 2 * q)
+        for k in range(rank):
+            at = q * rank + k
+            value = along * get(direction, at) + spectrum[k] * variance * get(source, at)
+            add(target, at, value)
+
+
+@kernel
+def _update(
+    mask: Any, direction: Any, variances: Any, floor: Any, spread: Any, spectrum: Any, covariance: Any,
+    white: Any, stride: int, wrap: bool, memory: Any, matrices: Any, frame: Any, images: Any,
+    step: Any, score: Any, dual: Any,
+) -> None:  # fmt: skip
+    for worker in prange(len(memory)):
+        slots = memory[worker]
+        for task in share(-(-len(mask) // LANES) * stride, worker, len(memory)):
+            place, width, size = _begin(
+                (mask, direction, variances, floor, spread, stride, wrap), task, slots
+            )
+            if width:
+                _read(frame, place, size, slots, LINE)
+                _read(images, place, width, slots, IMAGES)
+                _score((spread, covariance, white), width, size, slots, matrices[worker])
+                clear(slots[STEP], width * len(spectrum))
+                _add_prior(slots[IMAGES], spectrum, width, slots, slots[STEP])
+                _write(slots, STEP, place, width, step)
+                _write(slots, IMAGES, place, width, score)
+                _write(slots, LINE, place, size, dual)
+
+
+@kernel
+def _backward(
+    mask: Any, direction: Any, variances: Any, floor: Any, spread: Any, spectrum: Any, covariance: Any,
+    white: Any, stride: int, wrap: bool, memory: Any, matrices: Any, score: Any, dual: Any, of_step: Any,
+    of_score: Any, of_images: Any, of_direction: Any, of_variances: Any, of_spectrum: Any,
+) -> None:  # fmt: skip
+    for worker in prange(len(memory)):
+        slots = memory[worker]
+        for task in share(-(-len(mask) // LANES) * stride, worker, len(memory)):
+            place, width, size = _begin(
+                (mask, direction, variances, floor, spread, stride, wrap), task, slots
+            )
+            if width:
+                _read(score, place, width, slots, SCORE)
+                _read(dual, place, size, slots, DUAL)
+                _read(of_step, place, width, slots, STEP)
+                _read(of_score, place, width, slots, IMAGES)
+                _add_prior(slots[STEP], spectrum, width, slots, slots[IMAGES])
+                clear(slots[LINE], size)
+                _score((spread, covariance, white), width, size, slots, matrices[worker])
+                _write(slots, IMAGES, place, width, of_images)
+                _prior_gradients(spectrum, white, width, size, slots)
+                for k in range(len(spectrum)):
+                    of_spectrum[task, k] = total(first_of(len(mask) - place[0], get(slots[FLOOR], k), 0))
+                _write(slots, DIRECTION, place, width, of_direction)
+                _write(slots, VARIANCES, place, width, of_variances)
+
+
+@routine
+def _prior_gradients(spectrum: Any, white: Any, width: int, size: int, slots: Any) -> None:
+    """Replace DIRECTION and VARIANCES by their gradients, and FLOOR by the spectrum's. K's is `(STEP + IMAGES) SCOREᵀ`."""
+    rank, line, dual, sums = len(spectrum), slots[LINE], slots[DUAL], slots[FLOOR]
+    direction, variances, score, pull = slots[DIRECTION], slots[VARIANCES], slots[SCORE], slots[STEP]
+    for j in range(width + len(white) - 1):
+        put(line, j, get(line, j) * get(dual, j % size))
+    for at in range(width * rank):
+        add(pull, at, get(slots[IMAGES], at))
+    clear(sums, rank)
+    for q in range(width):
+        with_score, with_pull = _dot(direction, score, q, rank), _dot(direction, pull, q, rank)
+        smooth, rough = splat(0), splat(0)
+        for k in range(rank):
+            at = q * rank + k
+            product = get(pull, at) * get(score, at)
+            smooth += spectrum[k] * product
+            add(sums, k, product * get(variances, 2 * q))
+            put(direction, at, get(pull, at) * with_score + get(score, at) * with_pull)
+        for i in range(len(white)):
+            rough += white[i] * get(line, q + i)
+        mask = get(slots[MASK], q)
+        put(variances, 2 * q, smooth)
+        put(variances, 2 * q + 1, rough * mask * mask)

@@ -1,0 +1,69 @@
+"""`A K Aᵀ` along the rows of a single disperser's frame, for a prior K that couples each pixel's bands."""
+
+from collections.abc import Callable
+
+import torch
+import torch.nn.functional as F
+from einops import rearrange
+from torch import Tensor
+
+
+def row_solver(
+    direction: Tensor, variance: Tensor, diagonal: Tensor, spread: Tensor, spectrum: Tensor, stride: int
+) -> Callable[[Tensor], Tensor]:
+    """A solver of `(A K Aᵀ + diag(diagonal)) z = y`, where `K = d dᵀ + v · diag(spectrum)` at each pixel.
+
+    A pixel reaches only the next `len(spread)` strides, so in blocks of that size the matrix is tridiagonal.
+    If the frame is as wide as the scene, the dispersion wraps, and a row is one block.
+
+    Args:
+        direction: d times the mask, `(N, rank, H, W)`.
+        variance: v times the mask's square, `(N, H, W)`.
+        diagonal: `(N, H, W')`, above 0.
+        spread: `(span, rank)`, what each coefficient sends so many strides along the row.
+    """
+    width, length = variance.shape[-1], diagonal.shape[-1]
+    wraps = length == width and len(spread) > 1
+    block = width // stride if wraps else len(spread)
+    count = -(-width // (stride * block))
+    size, blocks = (block, 1) if wraps else (2 * block, count + 1)
+
+    def split(images: Tensor, count: int, fill: float = 0) -> Tensor:
+        """Columns that are a stride apart form a system of their own."""
+        padded = F.pad(images, (0, count * block * stride - images.shape[-1]), value=fill)
+        return rearrange(padded, "... (c p s) -> c ... s p", c=count, s=stride)
+
+    positions = torch.arange(size, device=spread.device)
+    folded = F.pad(spread, (0, 0, 0, -len(spread) % size)).unflatten(0, (-1, size)).sum(0)
+    moved = folded[(positions - positions[:block, None]) % size]
+    traces = torch.einsum("cnkhsp,pak->cnhspa", split(direction, count), moved)
+    smooth = split(variance, count) @ ((moved * spectrum) @ moved.mT).flatten(1)
+    grams = traces.mT @ traces + smooth.unflatten(-1, (size, size))
+    pivots = torch.diag_embed(split(diagonal, blocks, 1)).unbind()
+
+    inverses, uppers, carried = [], [], torch.zeros_like(pivots[0])
+    for pivot, gram in zip(pivots, grams.unbind(), strict=False):
+        inverses.append(_inverse(pivot + gram[..., :block, :block] + carried))
+        if not wraps:
+            uppers.append(inverses[-1] @ gram[..., :block, block:])
+            carried = gram[..., block:, block:] - gram[..., block:, :block] @ uppers[-1]
+    if not wraps:
+        inverses.append(_inverse(pivots[-1] + carried))
+
+    def solve(frame: Tensor) -> Tensor:
+        parts = list(split(frame, blocks)[..., None].unbind())
+        for index, upper in enumerate(uppers):
+            parts[index + 1] = parts[index + 1] - upper.mT @ parts[index]
+        solution = [inverses[-1] @ parts[-1]]
+        for index in reversed(range(len(uppers))):
+            solution.insert(0, inverses[index] @ parts[index] - uppers[index] @ solution[0])
+        return rearrange(torch.stack(solution), "c n h s p 1 -> n h (c p s)")[..., :length]
+
+    return solve
+
+
+def _inverse(matrices: Tensor) -> Tensor:
+    """Scaled to a unit diagonal first, since a dead pixel's entry is huge."""
+    scale = matrices.diagonal(dim1=-2, dim2=-1).rsqrt()
+    scale = scale[..., None] * scale[..., None, :]
+    return torch.linalg.inv_ex(matrices * scale).inverse * scale

@@ -1,0 +1,48 @@
+"""What lets one network serve any camera: a spectral basis, and a description of the camera."""
+
+import math
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+import cassikit as ck
+from cassikit.layers import band_cosines
+
+
+class Basis:
+    """The first `rank` cosines over the bands, which are orthogonal for any band count.
+
+    Coefficients are `(N, rank, H, W)`, channels last, and scaled so that all have a like range.
+    """
+
+    def __init__(self, rank: int, bands: int, like: Tensor) -> None:
+        order = torch.arange(rank).to(like)
+        self.cosines = band_cosines(bands, rank).to(like) * torch.where(order > 0, 2**0.5, 1)
+        self.spread = 1 / (1 + order / 2)
+        self.matrix = self.cosines * self.spread
+
+    def cube(self, coefficients: Tensor) -> Tensor:
+        matrix = self.matrix.expand(len(coefficients), -1, -1)
+        with torch.autocast(matrix.device.type, enabled=False):
+            return torch.bmm(matrix, coefficients.flatten(2)).unflatten(2, coefficients.shape[2:])
+
+    def correlate(self, cube: Tensor) -> Tensor:
+        """The mean over the bands of the cube times each cosine."""
+        matrix = (self.cosines / len(self.cosines)).expand(len(cube), -1, -1)
+        return torch.bmm(cube.flatten(2).mT, matrix).mT.unflatten(2, cube.shape[2:])
+
+    def grey(self, y: Tensor, operator: ck.Operator) -> Tensor:
+        """A grey start: the mean of the frame's pixels that each point of the scene reaches."""
+        exposure = operator.frame_masks().sum(1, keepdim=True) + 0.01 * operator.bands
+        grey = operator.align(y[:, None] / exposure).mean(1)
+        return F.pad(grey[..., None], (0, len(self.spread) - 1)).permute(0, 3, 1, 2)
+
+
+def describe(operator: ck.Operator) -> Tensor:
+    """The geometry and the spectral range, as differences from the field's usual camera."""
+    step = max(abs(getattr(operator, "step", 2)), 0.5)
+    first, last = (min(max(operator.wavelengths[end], 400), 700) for end in (0, -1))
+    return torch.tensor(
+        [math.log(operator.bands / 28), math.log(step / 2), (first - 450) / 100, (last - 650) / 100]
+    )
