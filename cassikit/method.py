@@ -97,7 +97,7 @@ class Method(nn.Module):
         ranges = self.card.get("ranges")
         if not ranges:
             return None
-        if not hasattr(operator, "step"):
+        if not operator.sheared:
             return "it was trained for a single disperser"
         values: dict[str, Any] = {
             "bands": [operator.bands],

@@ -169,6 +169,14 @@ def test_the_best_method_that_fits_is_chosen(bands, step, expected):
     assert bool(passed_over) == (expected != "default")
 
 
+@pytest.mark.parametrize(
+    ("kind", "shape", "expected"),
+    [("dual-disperser", (8, 64), "gap-tv"), ("multi-shot", (2, 8, 8), "default")],
+)
+def test_weights_are_chosen_only_for_a_camera_that_shears(kind, shape, expected):
+    assert choose(ck.get_registry().get("operator", kind)(torch.rand(shape)))[0].name == expected
+
+
 def test_importing_is_light_and_changes_no_setting():
     script = """
 import os, sys

@@ -40,6 +40,8 @@ class Operator(nn.Module):
     valid: Tensor | None
     #: Whether each row of the frame sees the same row of the scene alone, so that strips can be cut.
     separate_rows = False
+    #: Whether the bands land `step` pixels apart, as in the frames that training simulates.
+    sheared = False
 
     def __init__(
         self,

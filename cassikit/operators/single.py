@@ -38,6 +38,7 @@ class SingleDisperser(Operator):
     """
 
     shifts: Tensor
+    sheared = True
 
     def __init__(
         self,

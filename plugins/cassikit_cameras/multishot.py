@@ -23,6 +23,7 @@ class MultiShot(ck.Operator):
 
     #: Each shot's mask less the mean, `(1 or N, S, 1 or B, H, W)`.
     deviations: Tensor
+    sheared = True
 
     def __init__(
         self,
