@@ -87,6 +87,8 @@ def export(
             content = _convert(model, traced_on)
             difference = float((_run(content, checked_on) - expected).abs().max() / expected.abs().max())
         except Exception as error:
+            if isinstance(error.__cause__, KeyboardInterrupt):  # The exporter wraps it.
+                raise KeyboardInterrupt from None
             cause = str(error.__cause__ or error).strip().partition("\n")[0].rstrip(".")
             raise CassiError(f"ONNX cannot express {method.name}: {cause}. Export another method.") from error
         if not difference <= TOLERANCE:
@@ -103,10 +105,18 @@ def _convert(model: _Fixed, frame: Tensor) -> bytes:
     import onnx_ir
     from onnx_ir.passes.common import ClearMetadataAndDocStringPass, ShapeInferencePass
 
+    from cassikit.interop.onnx import TRANSLATIONS
+
     # The exporter's optimiser takes minutes on a hundred stages, and runtimes have their own.
     with torch.no_grad(), kernels.disabled(), warnings.catch_warnings(action="ignore"):
         program = torch.onnx.export(
-            model, (frame,), input_names=["frame"], output_names=["cube"], optimize=False, verbose=False
+            model,
+            (frame,),
+            input_names=["frame"],
+            output_names=["cube"],
+            optimize=False,
+            verbose=False,
+            custom_translation_table=TRANSLATIONS,
         )
     assert program is not None
     # onnxruntime warns of every CastLike that it cannot fold.

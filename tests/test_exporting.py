@@ -14,10 +14,10 @@ import cassikit as ck
     ("make", "geometry"),
     [
         (lambda: ck.build("gap-tv", stages=2), {"bands": 5, "step": 1, "direction": "up"}),
-        (lambda: ck.build("default", stages=1), {"bands": 9, "step": 1.5}),
+        (lambda: ck.build(framework="kalman", denoiser="unet", stages=1), {"bands": 9, "step": 1.5}),
         (lambda: ck.build("pgdudst", stages=1, bands=8), {"bands": 8}),
     ],
-    ids=["gap-tv", "default", "pgdudst"],
+    ids=["gap-tv", "kalman", "pgdudst"],
 )
 def test_onnxruntime_gives_the_cube_of_reconstruct(cli, make, geometry):
     method, mask = make(), ck.generate_mask(18, 22)

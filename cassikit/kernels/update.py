@@ -244,7 +244,10 @@ def _backward(
 
 @routine
 def _prior_gradients(spectrum: Any, white: Any, width: int, size: int, slots: Any) -> None:
-    """Replace DIRECTION and VARIANCES by their gradients, and FLOOR by the spectrum's. K's is `(STEP + IMAGES) SCOREᵀ`."""
+    """Replace DIRECTION and VARIANCES by their gradients, and FLOOR by the spectrum's.
+
+    K's own gradient is `(STEP + IMAGES) SCOREᵀ`.
+    """
     rank, line, dual, sums = len(spectrum), slots[LINE], slots[DUAL], slots[FLOOR]
     direction, variances, score, pull = slots[DIRECTION], slots[VARIANCES], slots[SCORE], slots[STEP]
     for j in range(width + len(white) - 1):

@@ -16,7 +16,7 @@ from cassikit.operators.solvers import preconditioned_cg
 #: The least noise variance of a frame's pixel, and that of a dead or missing one.
 FLOOR, DEAD = 1e-4, 1e12
 #: The conjugate-gradient steps for a single disperser with a mask per band, and for any other camera.
-NEAR_STEPS, FAR_STEPS = 3, 12
+NEAR_STEPS, FAR_STEPS = 3, 24
 
 
 class KalmanUpdate:
@@ -51,7 +51,7 @@ class KalmanUpdate:
     def __call__(
         self, images: Tensor, direction: Tensor, variances: Tensor, spectrum: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """The step and the score. `images` and `direction` are `(N, rank, H, W)`; `variances` holds v and w."""
+        """The step and the score. Images are `(N, rank, H, W)`, but `variances` holds v and w."""
         with torch.autocast(images.device.type, enabled=False):
             if self.exact and self.fixed:
                 return _Update.apply(images, direction, variances, spectrum, self)

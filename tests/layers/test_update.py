@@ -1,0 +1,90 @@
+"""The Kalman update, against the dense matrices."""
+
+from contextlib import nullcontext
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+import cassikit as ck
+from cassikit.layers import KalmanUpdate, update
+
+
+def problem(operator, rank, count=2):
+    shape = (count, rank, *operator.scene_shape)
+    prior = torch.randn(shape), torch.randn(shape), 0.1 + torch.rand(count, 2, *shape[2:]), torch.rand(rank)
+    y = operator.keep_valid(torch.rand(count, *operator.frame_shape))
+    return y, torch.randn(operator.bands, rank), [part.requires_grad_() for part in prior]
+
+
+def dense(y, operator, basis, images, direction, variances, spectrum):
+    bands, (rank, *size) = operator.bands, images.shape[1:]
+    units = torch.eye(y[0].numel()).view(-1, *y.shape[1:])
+    camera = operator.adjoint(units).flatten(2).double()  # frame pixel, band, scene pixel
+    reduced = torch.einsum("fbp,bk->fkp", camera, basis.double())
+    results = []
+    for frame, c, d, (v, w) in zip(
+        y, *(t.flatten(2).double() for t in (images, direction, variances)), strict=True
+    ):
+        prior = torch.einsum("kp,lp->klp", d, d) + torch.diag(spectrum)[..., None] * v
+        noise = (camera.square() * w.expand(bands, -1)).sum((1, 2)) + update.FLOOR
+        gram = torch.einsum("fkp,klp,glp->fg", reduced, prior, reduced) + torch.diag(noise)
+        dual = torch.linalg.solve(gram, frame.flatten() - (reduced * c).sum((1, 2)))
+        score = torch.einsum("fkp,f->kp", reduced, dual)
+        results.append(torch.stack([torch.einsum("klp,lp->kp", prior, score), score]))
+    return torch.stack(results, 1).view(2, -1, rank, *size).float()
+
+
+def error(actual, expected):
+    return float((actual - expected).detach().norm() / expected.detach().norm().clamp_min(1e-6))
+
+
+@pytest.mark.parametrize("mode", [nullcontext, ck.kernels.disabled], ids=["kernel", "torch"])
+@given(
+    height=st.integers(1, 10),
+    width=st.integers(1, 14),
+    bands=st.integers(1, 6),
+    step=st.sampled_from([0, 0.4, 1, 1.5, 2, 3]),
+    rank=st.sampled_from([1, 3, 17]),
+    edge=st.sampled_from(["whole", "wrap", "short", "long"]),
+    holes=st.booleans(),
+)
+def test_results_and_gradients(mode, height, width, bands, step, rank, edge, holes):
+    torch.manual_seed(0)
+    mask = 0.1 + torch.rand(height, width)
+    length = ck.SingleDisperser(mask, bands, step, wrap=edge == "wrap").frame_shape[1]
+    shape = height, max(1, length + {"short": -2, "long": 1}.get(edge, 0))
+    valid = torch.rand(shape) > 0.2 if holes else None
+    operator = ck.SingleDisperser(mask, bands, step, frame_shape=shape, wrap=edge == "wrap", valid=valid)
+    y, basis, prior = problem(operator, rank)
+    with mode():
+        ours = torch.stack(KalmanUpdate(y, operator, basis)(*prior))
+    expected, weights = dense(y, operator, basis, *prior), torch.randn_like(ours)
+    assert error(ours, expected) < 1e-3
+    gradients = (torch.autograd.grad(result, prior, weights) for result in (ours, expected))
+    assert max(map(error, *gradients)) < 2e-3
+
+
+def test_gradients_reach_the_frame_and_the_mask():
+    mask = torch.rand(3, 8, requires_grad=True)
+    operator = ck.SingleDisperser(mask, 4, 1.5)
+    y, basis, prior = problem(operator, 3)
+    y.requires_grad_()
+    steps = KalmanUpdate(y, operator, basis)(*prior)[0], dense(y, operator, basis, *prior)[0]
+    assert max(map(error, *(torch.autograd.grad(step.square().sum(), (y, mask)) for step in steps))) < 1e-3
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: ck.SingleDisperser(torch.rand(3, 12) * (0.9 + 0.1 * torch.rand(5, 3, 12)), 5),
+        lambda: ck.get_registry().get("operator", "dual-disperser")(torch.rand(3, 20), 5),
+        lambda: ck.get_registry().get("operator", "multi-shot")(torch.rand(2, 2, 6), 3),
+    ],
+    ids=["a mask per band", "dual disperser", "two shots"],
+)
+def test_other_cameras_come_close(make):
+    operator = make()
+    y, basis, prior = problem(operator, 3)
+    assert error(KalmanUpdate(y, operator, basis)(*prior)[0], dense(y, operator, basis, *prior)[0]) < 0.05
