@@ -1,12 +1,18 @@
 """Writing a file so that it is either whole or absent."""
 
 import os
+import platform
+import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import psutil
+
 from cassikit.errors import CassiError
+
+_PREFIX = f".partial-{platform.node()}@"
 
 
 @contextmanager
@@ -18,7 +24,8 @@ def atomic(path: str | os.PathLike[str]) -> Iterator[Path]:
     target = Path(path).resolve()
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=target.parent, prefix=".partial-") as folder:
+        _remove_leftovers(target.parent)
+        with tempfile.TemporaryDirectory(f".{os.getpid()}", _PREFIX, target.parent) as folder:
             yield Path(folder, target.name)
             written = sorted(Path(folder).iterdir(), key=lambda file: file.name == target.name)
             for file in written:
@@ -30,3 +37,10 @@ def atomic(path: str | os.PathLike[str]) -> Iterator[Path]:
         raise CassiError(
             f"Cannot write {path}: {error.strerror or error}. Free some space or choose another path."
         ) from error
+
+
+def _remove_leftovers(folder: Path) -> None:
+    """Delete the scratch folders of this machine's processes that were killed while they wrote."""
+    for leftover in folder.glob(f"{_PREFIX}*"):
+        if (process := leftover.suffix[1:]).isdecimal() and not psutil.pid_exists(int(process)):
+            shutil.rmtree(leftover, ignore_errors=True)

@@ -1,6 +1,9 @@
 import logging
 import os
+import re
+import shlex
 import socket
+import subprocess
 import sys
 from pathlib import Path
 from typing import NamedTuple
@@ -35,6 +38,26 @@ def free_port():
         return server.getsockname()[1]
 
 
+@pytest.fixture
+def blocks():
+    """The fenced blocks of a page of the manual, as `(language, text)`, or one language's texts."""
+
+    def read(page, language=None):
+        text = (Path(__file__).parents[1] / f"docs/{page}.md").read_text("utf-8")
+        found = re.findall(r"^```(\w+)\n(.*?)^```", text, re.M | re.S)
+        return [text for kind, text in found if kind == language] if language else found
+
+    return read
+
+
+@pytest.fixture
+def commands():
+    """The arguments of each cassikit command in a block."""
+    return lambda block: [
+        shlex.split(line)[1:] for line in block.splitlines() if line.startswith("cassikit ")
+    ]
+
+
 class Result(NamedTuple):
     status: int
     out: str
@@ -55,6 +78,45 @@ def cli(capsys, monkeypatch, tmp_path):
         if isinstance(stop.value.code, str):
             return Result(1, out, err + stop.value.code)
         return Result(stop.value.code or 0, out, err)
+
+    return run
+
+
+# A limit on the size of files cuts a write short for real, and its signal times the other two faults.
+FAULTY = """
+import os, resource, signal, sys
+from cassikit.cli.app import main
+
+fault, after, prelude, *sys.argv[1:] = sys.argv[1:]
+exec(prelude)
+
+def strike(*_):
+    resource.setrlimit(resource.RLIMIT_FSIZE, (-1, -1))
+    signal.raise_signal(signal.Signals[fault])
+
+def arm(event, arguments):
+    if event == "os.rename" and str(arguments[1]).endswith(after):
+        resource.setrlimit(resource.RLIMIT_FSIZE, (100, -1))
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.signal(signal.SIGXFSZ, strike if fault.startswith("SIG") else signal.SIG_IGN)
+sys.addaudithook(arm) if after else arm("os.rename", ["", ""])
+main()
+"""
+
+
+@pytest.fixture(params=["SIGINT", "SIGKILL", "full disk"])
+def interrupt(request):
+    """Runs a command, and stops it in the middle of its first write after the file `after` is finished."""
+    if sys.platform != "linux":
+        pytest.skip("limits the size of files")
+
+    def run(*arguments, after="", prelude=""):
+        command = [sys.executable, "-B", "-c", FAULTY, request.param, after, prelude, *map(str, arguments)]
+        done = subprocess.run(command, capture_output=True, text=True)
+        assert done.returncode == {"SIGINT": 130, "SIGKILL": -9, "full disk": 1}[request.param], done.stderr
+        assert "Traceback" not in done.stderr
+        assert "Cannot write" in done.stderr or request.param != "full disk"
 
     return run
 

@@ -83,6 +83,17 @@ def test_a_bad_download_leaves_no_file_and_the_next_run_carries_on(cli, host, fa
     assert cli("data", "get", "kaist").status == 0 and len(host.asked) == 4
 
 
+def test_an_interruption_keeps_the_finished_files(cli, host, interrupt):
+    host.faults["scene02.mat"] = "absent"
+    cli("data", "get", "kaist")
+    host.faults.clear()
+    prelude = f"from cassikit.datasets.catalogue import Dataset; Dataset.files = lambda _: {Dataset.files(0)}"
+    interrupt("data", "get", "kaist", prelude=prelude)
+    assert [file.name for file in (host.folder / "test").glob("[!.]*")] == ["scene01.mat"]
+    assert "fetched 1 of them" in cli("data", "get", "kaist").err
+    assert not list(host.folder.rglob(".*"))
+
+
 def test_offline_it_says_where_the_files_go(cli, host):
     host.server.shutdown()
     host.server.server_close()
