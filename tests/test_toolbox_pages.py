@@ -1,33 +1,19 @@
 """The commands and code on the pages about benchmarks, pictures, data, plugins and other tools."""
 
-import re
-import shlex
-from pathlib import Path
-
 import pytest
 
 from cassikit.benchmark.experiment import Experiment
 
-DOCS = Path(__file__).parents[1] / "docs"
-
-
-def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", (DOCS / f"{page}.md").read_text("utf-8"), re.M | re.S)
-
-
-def commands(block):
-    return [shlex.split(line)[1:] for line in block.splitlines() if line.startswith("cassikit ")]
-
 
 @pytest.mark.parametrize("page", ["bench", "pictures"])
-def test_the_opening_commands_run(cli, page):
+def test_the_opening_commands_run(cli, blocks, commands, page):
     for words in commands(blocks(page, "sh")[0]):
         result = cli(*words, *["--scenes", 1, "--bin", 8] * (words[0] == "bench"))
         assert result.status == 0, result.err
 
 
 @pytest.mark.parametrize("page", ["bench", "data", "plugins", "interop"])
-def test_commands_that_install_fetch_or_take_minutes_name_real_flags(cli, page):
+def test_commands_that_install_fetch_or_take_minutes_name_real_flags(cli, blocks, commands, page):
     """Their own tests run them, on small inputs and a local server."""
     for words in commands("".join(blocks(page, "sh"))):
         result = cli(*words, "--help")
@@ -35,13 +21,13 @@ def test_commands_that_install_fetch_or_take_minutes_name_real_flags(cli, page):
 
 
 @pytest.mark.parametrize("page", ["bench", "pictures", "plugins", "interop"])
-def test_the_code_runs(page, tmp_path, monkeypatch):
+def test_the_code_runs(blocks, page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (code,) = blocks(page, "python")
     exec(code, {"__name__": "__main__"})
 
 
-def test_the_experiment_is_valid(tmp_path):
+def test_the_experiment_is_valid(blocks, tmp_path):
     (path := tmp_path / "experiment.toml").write_text(*blocks("bench", "toml"))
     assert [variant.label for variant in Experiment.read(path, {}).lineup()] == [
         "gap-tv",

@@ -30,9 +30,7 @@ def command(
     untrained: Annotated[
         bool, Option("--untrained", help="Use random weights, and report cost alone.")
     ] = False,
-    data: Annotated[
-        Path | None, Option(metavar="DIR|kaist|cave", help="A folder of scenes. Default: generated ones.")
-    ] = None,
+    data: options.Data = None,
     scenes: Annotated[int | None, Option(min=1, max=100_000, metavar="N", help="Use only N scenes.")] = None,
     binning: Annotated[
         int | None, Option("--bin", min=1, metavar="N", help="Average the scenes N×N.")

@@ -24,7 +24,10 @@ Wavelengths = Annotated[
 ]
 Noise = Annotated[str | None, Option(metavar="gaussian:SIGMA|shot:BITS", help="Sensor noise to simulate.")]
 
-Data = Annotated[Path | None, Option(metavar="DIR", help="A folder of scenes. Default: generated ones.")]
+Data = Annotated[
+    Path | None,
+    Option(metavar="DIR|NAME", help="A folder of scenes, or a data set. Default: generated ones."),
+]
 Bin = Annotated[int, Option("--bin", min=1, metavar="N", help="Average the scenes N×N.")]
 
 Device = Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")]

@@ -34,7 +34,7 @@ def command(
     framework: options.Framework = None,
     denoiser: options.Denoiser = None,
     stages: options.Stages = None,
-    settings: options.Set = None,
+    overrides: options.Set = None,
     weights: options.Weights = None,
     device: options.Device = "auto",
     precision: options.Precision = "auto",
@@ -52,7 +52,7 @@ def command(
 
     pipeline = Pipeline(
         camera_for(frames, mask, camera, bands, step, direction, wavelengths),
-        Selection(method, framework, denoiser, stages, parse_overrides(settings or []), weights),
+        Selection(method, framework, denoiser, stages, parse_overrides(overrides or []), weights),
         calibrate,
         score,
         adapt,

@@ -7,7 +7,7 @@ from typer import Argument, Option, Typer
 
 from cassikit.cli import options
 
-command = Typer(help="Work with weights files.", no_args_is_help=True, rich_markup_mode=None)
+command = Typer(help="Work with weights files.", no_args_is_help=True)
 
 
 @command.command("import")
@@ -16,7 +16,7 @@ def import_(
     method: Annotated[str, Option(metavar="NAME|FILE", help="The method that it was trained as.")],
     out: Annotated[Path, Option(metavar="FILE", help="The weights file to write.")],
     stages: Annotated[int | None, Option(help="Stage count. Default: the checkpoint's.")] = None,
-    settings: options.Set = None,
+    overrides: options.Set = None,
     mask: Annotated[
         str | None, Option(metavar="FILE", help="The mask that it was trained for. Default: the field's.")
     ] = None,
@@ -37,6 +37,7 @@ def import_(
         operator = make_camera(mask, camera, bands, step, direction, wavelengths).operator()
     elif any(flag is not None for flag in (bands, step, direction, wavelengths)):
         raise CassiError("A checkpoint for another camera needs that camera's --mask, or --camera.")
-    overrides = parse_overrides(settings or [])
-    import_weights(checkpoint, method, out, stages=stages, options=overrides, operator=operator)
+    import_weights(
+        checkpoint, method, out, stages=stages, options=parse_overrides(overrides or []), operator=operator
+    )
     print(out)

@@ -1,10 +1,20 @@
 """Layers that several plugins share. Images are `(N, C, H, W)`, fastest when stored channels last."""
 
-from cassikit.layers.dense import Conv, ConvUp, ResidualPair, affine, conv_chain, convolve, small_init
+from cassikit.layers.dense import (
+    Conv,
+    ConvUp,
+    ResidualPair,
+    affine,
+    conv_chain,
+    convolve,
+    small_init,
+    unfold_blocks,
+)
 from cassikit.layers.fused import cosines, gram, pointwise, separable, std_norm
 from cassikit.layers.gaussian import gaussian_estimate
 from cassikit.layers.grouped import grouped_attention, window_pixels
 from cassikit.layers.hourglass import HOURGLASS_RULES, ChannelNorm, FeedForward, Hourglass, sweeps
+from cassikit.layers.inputs import cropped, shifted_back, with_masks
 from cassikit.layers.resampling import Fold, Unfold, pad_to_multiple
 from cassikit.layers.spectra import band_cosines
 from cassikit.layers.update import KalmanUpdate
@@ -25,14 +35,18 @@ __all__ = [
     "conv_chain",
     "convolve",
     "cosines",
+    "cropped",
     "gaussian_estimate",
     "gram",
     "grouped_attention",
     "pad_to_multiple",
     "pointwise",
     "separable",
+    "shifted_back",
     "small_init",
     "std_norm",
     "sweeps",
+    "unfold_blocks",
     "window_pixels",
+    "with_masks",
 ]

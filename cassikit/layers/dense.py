@@ -4,6 +4,7 @@ from itertools import pairwise
 
 import torch
 import torch.nn.functional as F
+from einops import rearrange
 from torch import Tensor, nn
 
 from cassikit import kernels
@@ -39,10 +40,13 @@ def affine(
         out = dense.affine(_pixels(image), matrix.T, bias, slope, _optional(add), norm, factor)
         return out.permute(0, 3, 1, 2)
     out = pointwise(std_norm(image) if norm else image, matrix)
-    if factor > 1:
-        blocks = _pixels(out).unflatten(3, (factor, factor, -1)).transpose(2, 3)
-        out = blocks.flatten(3, 4).flatten(1, 2).permute(0, 3, 1, 2)
+    out = unfold_blocks(out, factor) if factor > 1 else out
     return _finish(out if bias is None else out + bias[:, None, None], slope, add)
+
+
+def unfold_blocks(image: Tensor, factor: int) -> Tensor:
+    """Lay each pixel's channels out as a square block of pixels, row by row."""
+    return rearrange(image, "n (y x c) h w -> n (h y) (w x) c", y=factor, x=factor).permute(0, 3, 1, 2)
 
 
 def convolve(

@@ -4,7 +4,7 @@ import torch.nn.functional as F
 from einops import rearrange
 from torch import Tensor
 
-from cassikit.layers.dense import Conv
+from cassikit.layers.dense import Conv, unfold_blocks
 
 
 def pad_to_multiple(image: Tensor, multiple: int) -> Tensor:
@@ -29,11 +29,13 @@ class Fold(Conv):
 
 
 class Unfold(Conv):
-    """Doubles an image's sides, by one linear map from each pixel to a 2×2 block."""
+    """Doubles an image's sides, by one linear map from each pixel to a 2×2 block.
+
+    Unlike `ConvUp`, it stays in bf16 on the CPU.
+    """
 
     def __init__(self, channels: int, out_channels: int) -> None:
         super().__init__(channels, 4 * out_channels, 1, bias=False)
 
     def forward(self, image: Tensor) -> Tensor:  # type: ignore[override]
-        blocks = super().forward(image)
-        return rearrange(blocks, "n (y x c) h w -> n (h y) (w x) c", y=2, x=2).permute(0, 3, 1, 2)
+        return unfold_blocks(super().forward(image), 2)

@@ -43,9 +43,8 @@ def generate_scene(height: int, width: int, wavelengths: Wavelengths, seed: int 
 
 
 def _grid(cube: Image) -> tuple[Image, Image]:
-    return np.arange(cube.shape[1], dtype=np.float32)[:, None], np.arange(cube.shape[2], dtype=np.float32)[
-        None
-    ]
+    rows, columns = (np.arange(side, dtype=np.float32) for side in cube.shape[1:])
+    return rows[:, None], columns[None]
 
 
 class _Kind(NamedTuple):

@@ -52,13 +52,8 @@ class WNNM(ck.Denoiser):
         period: PositiveInt = 10,
     ) -> None:
         super().__init__()
-        self.patch, self.stride, self.matches, self.radius, self.period = (
-            patch,
-            stride,
-            matches,
-            radius,
-            period,
-        )
+        self.patch, self.stride, self.matches = patch, stride, matches
+        self.radius, self.period = radius, period
 
     def forward(self, cube: Tensor, sigma: Tensor | None = None, state: Any = None) -> tuple[Tensor, Any]:
         cube = cube.to(torch.promote_types(cube.dtype, torch.float32))

@@ -16,12 +16,13 @@ from cassikit.layers import (
     FeedForward,
     Hourglass,
     affine,
+    cropped,
     grouped_attention,
     pad_to_multiple,
     small_init,
     window_pixels,
+    with_masks,
 )
-from cassikit_endtoend.inputs import cropped, with_masks
 
 PATCH = 16
 BUCKET = 64

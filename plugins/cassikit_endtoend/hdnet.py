@@ -8,8 +8,7 @@ from pydantic import PositiveInt
 from torch import Tensor, nn
 
 import cassikit as ck
-from cassikit.layers import Conv, ResidualPair
-from cassikit_endtoend.inputs import shifted_back
+from cassikit.layers import Conv, ResidualPair, shifted_back
 
 SPLITS = 4
 

@@ -16,13 +16,15 @@ from cassikit.layers import (
     Conv,
     FeedForward,
     Hourglass,
+    cropped,
     gram,
     pad_to_multiple,
     pointwise,
     separable,
+    shifted_back,
     small_init,
+    with_masks,
 )
-from cassikit_endtoend.inputs import cropped, shifted_back, with_masks
 
 Depths = tuple[PositiveInt, PositiveInt, PositiveInt]
 

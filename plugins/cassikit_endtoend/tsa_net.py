@@ -13,8 +13,16 @@ from einops import rearrange
 from torch import Tensor, nn
 
 import cassikit as ck
-from cassikit.layers import Conv, ConvUp, conv_chain, pad_to_multiple, pointwise
-from cassikit_endtoend.inputs import cropped, shifted_back
+from cassikit.layers import (
+    Conv,
+    ConvUp,
+    conv_chain,
+    cropped,
+    pad_to_multiple,
+    pointwise,
+    shifted_back,
+    unfold_blocks,
+)
 
 WIDTHS = (64, 128, 256, 512)
 HEADS = 8
@@ -130,8 +138,7 @@ class TripleAttention(nn.Module):
         mixed = pointwise(heads[0], mix[:, 0])
         for head in range(1, HEADS):
             mixed = pointwise(heads[head], mix[:, head], mixed)
-        mixed = rearrange(mixed, "n (y x c) h w -> n (h y) (w x) c", y=factor, x=factor)
-        return features + (mixed + out[:, None, None]).permute(0, 3, 1, 2)
+        return features + (unfold_blocks(mixed, factor) + out[..., None, None])
 
 
 class TSANet(ck.Reconstructor):

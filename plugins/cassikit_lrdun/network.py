@@ -11,7 +11,16 @@ from pydantic import PositiveInt
 from torch import Tensor, nn
 
 import cassikit as ck
-from cassikit.layers import ChannelNorm, Conv, FeedForward, Hourglass, pad_to_multiple, small_init, sweeps
+from cassikit.layers import (
+    ChannelNorm,
+    Conv,
+    FeedForward,
+    Hourglass,
+    pad_to_multiple,
+    shifted_back,
+    small_init,
+    sweeps,
+)
 
 
 class Modulation(nn.Module):
@@ -129,7 +138,7 @@ class LRDUN(ck.Reconstructor):
 
     def forward(self, y: Tensor, operator: ck.Operator) -> Tensor:
         mask = operator.masks.mean(1, keepdim=True).expand(len(y), -1, -1, -1)
-        start = self.start(torch.cat([operator.align(y[:, None] * (2 / operator.bands)), mask], 1))
+        start = self.start(torch.cat([shifted_back(y, operator), mask], 1))
         spectra = orthonormal(self.first_spectra(start.mean((2, 3))).unflatten(1, (-1, operator.bands)))
         images = self.first_images(start).to(y.dtype)
         in_cube = (torch.arange(images.shape[1], device=y.device) < self.rank).to(y.dtype)[:, None]

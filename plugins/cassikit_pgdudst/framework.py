@@ -8,7 +8,7 @@ from pydantic import Field
 from torch import Tensor, nn
 
 import cassikit as ck
-from cassikit.layers import gaussian_estimate
+from cassikit.layers import gaussian_estimate, shifted_back
 
 
 class DataStep(nn.Module):
@@ -80,7 +80,7 @@ class PGDUF(ck.Framework):
         if self.gaussian_start:
             cube = gaussian_estimate(y, operator, self.gaussian_start)
         else:
-            cube = operator.align(y[:, None] * (2 / operator.bands))
+            cube = shifted_back(y, operator)
         state = None
         for make_step, denoiser, repeats in zip(self.steps, self.denoisers, self.repeats, strict=True):
             step = make_step(y, operator)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 import cassikit as ck
-from cassikit.layers import Conv
+from cassikit.layers import Conv, cropped, shifted_back
 
 WIDTH = 64
 
@@ -31,7 +31,7 @@ class DegradationAware(ck.Framework):
         self.denoisers = nn.ModuleList(make_denoiser(bands, stage) for stage in range(stages))
 
     def forward(self, y: Tensor, operator: ck.Operator) -> Tensor:
-        planes = operator.disperse(operator.align(y[:, None] * (2 / operator.bands)))
+        planes = operator.disperse(shifted_back(y, operator))
         planes = self.start(torch.cat([planes, operator.frame_masks().expand_as(planes)], 1))
         estimates = self.estimate(self.features(planes).mean((2, 3))).to(y.dtype) + 1e-6
         mus, sigmas = estimates.T[..., None, None].chunk(2)
@@ -40,4 +40,4 @@ class DegradationAware(ck.Framework):
         for denoiser, mu, sigma in zip(self.denoisers, mus, sigmas, strict=True):
             cube = cube + wide.adjoint(wide.solve(y - wide(cube), mu))
             cube, state = denoiser(cube, sigma[:, None], state)
-        return cube[..., : operator.scene_shape[0], : operator.scene_shape[1]]
+        return cropped(cube, operator)

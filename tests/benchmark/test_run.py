@@ -1,7 +1,6 @@
 import csv
 import hashlib
 import json
-import socket
 import subprocess
 import sys
 
@@ -158,14 +157,12 @@ def test_mistakes_are_named(cli, scenes, flags, message):
     assert result.status and message in result.err
 
 
-def test_two_processes_share_the_scenes_and_give_one_result(scenes, tmp_path):
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        port = server.getsockname()[1]
+def test_two_processes_share_the_scenes_and_give_one_result(scenes, tmp_path, free_port):
     launcher = [
         "torch.distributed.run",
         "--nproc-per-node=2",
         "--master-addr=127.0.0.1",
-        f"--master-port={port}",
+        f"--master-port={free_port}",
     ]
     flags = [*QUICK, "--data", scenes, "--bands", 4, "--noise", "shot:8", "--device", "cpu", "--json"]
     command = [sys.executable, "-m", *launcher, "-m", "--", "cassikit", "bench", *map(str, flags)]

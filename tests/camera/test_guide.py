@@ -1,7 +1,5 @@
 """Runs "Your own camera" on the files that a simulated lab would record."""
 
-import re
-import shlex
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,14 +9,10 @@ import tifffile
 import cassikit as ck
 from cassikit.scenes.generated import generate_scene
 
-GUIDE = (Path(__file__).parents[2] / "docs/your-own-camera.md").read_text(encoding="utf-8")
+PAGE = "your-own-camera"
 
 
-def blocks(language):
-    return re.findall(rf"```{language}\n(.*?)```", GUIDE, re.DOTALL)
-
-
-def test_from_raw_files_to_a_viewed_cube(cli):
+def test_from_raw_files_to_a_viewed_cube(cli, blocks, commands):
     rng, camera = np.random.default_rng(0), ck.Camera(ck.generate_mask(72, 72))
     scenes = [150 * generate_scene(72, 72, camera.wavelengths, seed).transpose(1, 2, 0) for seed in (0, 1)]
     dark, gain = rng.uniform(40, 60, (96, 150)), rng.uniform(0.9, 1.1, (96, 150))
@@ -39,12 +33,12 @@ def test_from_raw_files_to_a_viewed_cube(cli):
         tifffile.imwrite(f"{name}.tif", image.round().astype(np.uint16))
     Path("wavelengths.csv").write_text("\n".join(["wavelength (nm)", *map(str, camera.wavelengths)]))
 
-    for line in "".join(blocks("sh")).splitlines():
-        result = cli(*shlex.split(line)[1:])
+    for words in commands("".join(blocks(PAGE, "sh"))):
+        result = cli(*words)
         assert result.status == 0, result.err
-    for code in blocks("python"):
+    for code in blocks(PAGE, "python"):
         exec(code, {})
-    Path("example.toml").write_text(*blocks("toml"))
+    Path("example.toml").write_text(*blocks(PAGE, "toml"))
 
     assert ck.Camera.read("example.toml").frame_shape == (72, 126)
     assert abs(ck.Camera.read("camera.toml").alignment.shift[0] - 0.6) < 0.05

@@ -1,23 +1,23 @@
-"""What the end-to-end networks read. They all scale the frame by 2/B, which brings it to about 0 to 1."""
+"""What the field's networks start from. They all scale the frame by 2/B, which brings it to about 0 to 1."""
 
 import torch
 from torch import Tensor
 
-import cassikit as ck
+from cassikit.operators.base import Operator
 
 
-def shifted_back(y: Tensor, operator: ck.Operator) -> Tensor:
+def shifted_back(y: Tensor, operator: Operator) -> Tensor:
     """The frame as each band sees it, `(N, B, H, W)`."""
     return operator.align(y[:, None] * (2 / operator.bands))
 
 
-def with_masks(y: Tensor, operator: ck.Operator) -> Tensor:
+def with_masks(y: Tensor, operator: Operator) -> Tensor:
     """`shifted_back`, and then the mask of each band: `(N, 2B, H, W)`."""
     planes = shifted_back(y, operator)
     return torch.cat([planes, operator.masks.expand_as(planes)], 1)
 
 
-def cropped(cube: Tensor, operator: ck.Operator) -> Tensor:
+def cropped(cube: Tensor, operator: Operator) -> Tensor:
     """The scene's part of a padded cube."""
     height, width = operator.scene_shape
     return cube[..., :height, :width]
