@@ -2,16 +2,21 @@
 
 import copy
 import logging
+from contextlib import nullcontext
 
 import torch
 from torch import Tensor
 
 from cassikit.method import Method
 from cassikit.operators.base import Operator
+from cassikit.runtime.allocator import reusing_memory
 from cassikit.runtime.device import autocast, compile_denoisers, pick_device, pick_precision
 from cassikit.runtime.tiles import reconstruct_in_strips, strip_height
 
 logger = logging.getLogger(__name__)
+
+#: With more values than this, glibc would map and fault in each temporary afresh.
+LARGE_CUBE = 2**22
 
 
 class Runner:
@@ -65,4 +70,5 @@ class Runner:
 
         upright = operator.upright()
         height = self.tile or strip_height(self.method, upright, len(y))
-        return operator.turn_back(reconstruct_in_strips(reconstruct, operator.turn(y), upright, height))
+        with reusing_memory() if y.numel() * operator.bands > LARGE_CUBE else nullcontext():
+            return operator.turn_back(reconstruct_in_strips(reconstruct, operator.turn(y), upright, height))

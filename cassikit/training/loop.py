@@ -10,6 +10,7 @@ from typing import Any
 from cassikit.errors import CassiError
 from cassikit.progress import progress_bar
 from cassikit.runtime import distributed
+from cassikit.runtime.allocator import reusing_memory
 from cassikit.runtime.runner import Runner
 from cassikit.training.batches import Batches
 from cassikit.training.folder import Record, RunFolder
@@ -74,6 +75,7 @@ class Loop:
     choices: dict[str, Any]
     checkpoint_every: int | None
 
+    @reusing_memory()
     def run(self) -> None:
         at, failures, saved_at = self.position, 0, time.monotonic()
         with progress_bar() as bar:
