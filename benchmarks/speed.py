@@ -27,14 +27,18 @@ FEATURES = {
     "reconstruct:gap-tv": 2048**2,
     "reconstruct:pgdudst": 2048**2,
     "calibrate": 660**2,
+    "mask": 2048**2,
     "view": 2048**2,
     "bench:default": 660**2,
     "train:default": 256**2,
+    "compare": 256**2,
     "export:default": 64**2,
 }
 #: Commands that read no scene.
 SMALL_COMMANDS = (["--help"], ["list"], ["plugin", "new", "timed"], ["plugin", "check", "tv"])
 TRAINING_STEPS = 10
+FUNCTIONS = {"mask": "camera_from_laser"}
+LASER_WAVELENGTH = 532
 
 
 def arguments(feature: str, bands: int) -> tuple[str, list[str], dict[str, Any]]:
@@ -45,6 +49,8 @@ def arguments(feature: str, bands: int) -> tuple[str, list[str], dict[str, Any]]
         "simulate": (["scenes/cube.npy"], camera | {"out": "out.npy"}),
         "reconstruct": (["frame.npy"], camera | {"out": "out.npy"}),
         "calibrate": (["frame.npy"], camera | {"out": "out.toml"}),
+        "mask": (["laser.npy"], {"laser-wavelength": LASER_WAVELENGTH, "bands": bands, "out": "out.toml"}),
+        "compare": (["experiment.toml"], {"out": f"run-{time.time_ns()}"}),
         "view": (["scenes/cube.npy"], {"out": "out.html"}),
         "bench": ([], camera | {"data": "scenes"}),
         "train": ([], camera | {"data": "scenes", "steps": TRAINING_STEPS, "out": f"run-{time.time_ns()}"}),
@@ -68,7 +74,11 @@ def prepare(height: int, width: int, bands: int) -> None:
     cube = np.pad(tile, ((0, 0), (0, height - tile.shape[1]), (0, width - tile.shape[2])), "symmetric")
     ck.write("scenes/cube.npy", cube.transpose(1, 2, 0))
     ck.write("mask.npy", ck.generate_mask(height, width, seed=7))
+    ck.write("laser.npy", np.pad(ck.read("mask.npy"), 2 * bands))
     ck.simulate("scenes/cube.npy", "mask.npy", bands=bands, out="frame.npy")
+    Path("experiment.toml").write_text(
+        f'steps = {TRAINING_STEPS}\nbands = {bands}\ntest = "scenes"\nmethods = ["default", "gap-tv"]\n'
+    )
 
 
 def through_api(feature: str, bands: int) -> dict[str, float]:
@@ -78,7 +88,8 @@ def through_api(feature: str, bands: int) -> dict[str, float]:
 
     def call() -> None:
         name, inputs, keywords = arguments(feature, bands)
-        getattr(ck, name)(*inputs, **keywords)
+        inputs += [keywords.pop("laser-wavelength")] if name == "mask" else []
+        getattr(ck, FUNCTIONS.get(name, name))(*inputs, **keywords)
 
     cold = seconds_of(call)
     return {"cold": cold, "warm": min(seconds_of(call) for _ in range(3 if cold < 5 else 1))}
@@ -148,6 +159,10 @@ def main() -> None:
     parser.add_argument("--size", action="append", help="HEIGHTxWIDTHxBANDS; repeatable")
     parser.add_argument("--feature", action="append", help=f"repeatable, from: {', '.join(FEATURES)}")
     parser.add_argument("--via", action="append", choices=["api", "cli"])
+    parser.add_argument("--data", metavar="NAME", help="also time `data get`, which fetches what is missing")
+    parser.add_argument(
+        "--checkpoint", nargs=2, metavar=("FILE", "METHOD"), help="also time `weights import`"
+    )
     parser.add_argument("--call", help=argparse.SUPPRESS)
     flags = parser.parse_args()
     if flags.call:
@@ -159,8 +174,14 @@ def main() -> None:
         rate = in_child(convolution_rate, folder)[0]
         print(f"3×3 convolution: {rate:.0f} GMAC/s")
         print(f"import torch: {run(['-c', 'import torch'], folder)[0]:.2f} s")
-        for command in () if flags.feature else SMALL_COMMANDS:
-            print(f"cassikit {' '.join(command)}: {run(['-m', 'cassikit', *command], folder)[0]:.2f} s")
+        commands = [] if flags.feature else list(SMALL_COMMANDS)
+        if flags.data:
+            commands.append(["data", "get", flags.data])
+        if flags.checkpoint:
+            file, method = str(Path(flags.checkpoint[0]).resolve()), flags.checkpoint[1]
+            commands.append(["weights", "import", file, "--method", method, "--out", "out.safetensors"])
+        for command in commands:
+            print(f"cassikit {' '.join(command[:2])}: {run(['-m', 'cassikit', *command], folder)[0]:.2f} s")
     print("\n| Feature | Size | API cold, s | API warm, s | Peak, GiB | Share | Command, s | Peak, GiB |")
     print("|---" * 8 + "|")
     for size in flags.size or SIZES:
