@@ -3,8 +3,9 @@
 from typing import Any
 
 import torch
-from onnxscript import FLOAT, script
-from onnxscript import opset18 as op
+from onnxscript import FLOAT, opset18, script
+
+op: Any = opset18  # A script takes plain numbers where the operators' annotations name tensors.
 
 
 @script(default_opset=op)
@@ -12,7 +13,7 @@ def _eliminate(matrices: FLOAT) -> FLOAT:
     """Gauss–Jordan in place, with no pivoting, which suits positive definite matrices."""
     size = op.Squeeze(op.Shape(matrices, start=-1))
     positions = op.Range(0, size, 1)
-    for index in range(size):  # type: ignore[call-overload]
+    for index in range(size):
         at = op.Unsqueeze(index, [0])
         unit = op.CastLike(op.Equal(positions, index), matrices)
         row, column = op.Gather(matrices, at, axis=-2), op.Gather(matrices, at, axis=-1)

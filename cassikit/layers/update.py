@@ -110,8 +110,8 @@ class _Update(torch.autograd.Function):
 
         floor, frame = (_rows(of._whole(*pair)[:, None]) for pair in ((of.floor, DEAD), (of.y, 0)))
         covariance, white = (of.spread * spectrum) @ of.spread.T, of.taps.square().sum(1)
-        planes = map(_rows, (of.mask, direction, variances))
-        system = System(*planes, floor, of.spread, spectrum, covariance, white, of.stride, of.wrap)  # type: ignore[call-arg]
+        planes = _rows(of.mask), _rows(direction), _rows(variances)
+        system = System(*planes, floor, of.spread, spectrum, covariance, white, of.stride, of.wrap)
         step, score, dual = update(system, frame, _rows(images))
         ctx.system, ctx.solution = system, (score, dual)
         return _images(step, len(images)), _images(score, len(images))
@@ -120,7 +120,8 @@ class _Update(torch.autograd.Function):
     def backward(ctx: Any, of_step: Tensor, of_score: Tensor) -> tuple[Tensor | None, ...]:
         from cassikit.kernels.update import update_backward
 
-        *planes, of_spectrum = update_backward(ctx.system, *ctx.solution, _rows(of_step), _rows(of_score))
+        score, dual = ctx.solution
+        *planes, of_spectrum = update_backward(ctx.system, score, dual, _rows(of_step), _rows(of_score))
         return *(_images(plane, len(of_step)) for plane in planes), of_spectrum, None
 
 

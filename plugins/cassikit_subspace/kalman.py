@@ -1,5 +1,6 @@
 """Unfolding in which the denoiser says how far to trust its own estimate."""
 
+from collections import deque
 from collections.abc import Iterator
 from typing import Annotated
 
@@ -75,11 +76,19 @@ class Kalman(ck.Framework):
         for layer in (self.write, self.doubt, self.of_camera):
             layer.weight.data *= 0.1
 
+    def forward(self, y: Tensor, operator: ck.Operator) -> Tensor:
+        basis = Basis(self.rank, operator.bands, y)
+        return basis.cube(deque(self._coefficients(y, operator, basis), maxlen=1)[0])
+
     def iterates(self, y: Tensor, operator: ck.Operator) -> Iterator[Tensor]:
-        (height, width), basis = operator.scene_shape, Basis(self.rank, operator.bands, y)
-        update = KalmanUpdate(y, operator, basis.matrix)
+        basis = Basis(self.rank, operator.bands, y)
+        return map(basis.cube, self._coefficients(y, operator, basis))
+
+    def _coefficients(self, y: Tensor, operator: ck.Operator, basis: Basis) -> Iterator[Tensor]:
+        (height, width), update = operator.scene_shape, KalmanUpdate(y, operator, basis.matrix)
         mask = pad_to_multiple(operator.masks.mean(1, keepdim=True) - 0.5, 2)
-        camera = self.of_mask(mask) + self.of_camera(describe(operator).to(y))[:, None, None]
+        described = self.of_camera(describe(operator).to(y))[:, None, None]
+        camera = self.of_mask(mask).to(described) + described
         # The coefficients, the step and the score are each brought to a like range.
         gains = torch.stack([torch.full_like(basis.spread, 2), (32 / basis.spread).sqrt(), 8 / basis.spread])
         reading = self.read.weight * gains.repeat(1, 4).view(-1, 1, 1)
@@ -99,7 +108,7 @@ class Kalman(ck.Framework):
             change, score = update(coefficients, *prior)
             step = torch.addcmul(change, step, self.momentum, value=4)
             coefficients = coefficients + step
-            yield basis.cube(coefficients)
+            yield coefficients
 
 
 def _blocks(*images: Tensor, like: Tensor) -> Tensor:

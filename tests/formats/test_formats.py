@@ -31,12 +31,13 @@ def test_camera():
     assert camera.frame_shape == (21, 16)
 
 
-@pytest.mark.parametrize("name", ["subspace", "pgduf"])
+@pytest.mark.parametrize("name", ["kalman", "subspace", "pgduf"])
 def test_weights_give_the_cube_that_they_gave(name):
     stored = np.load(V1 / "cubes.npz")
     operator = ck.SingleDisperser(stored["mask"], 4)
     cube = ck.load(V1 / f"{name}.safetensors")(torch.from_numpy(stored["frame"]), operator)
-    np.testing.assert_allclose(cube.detach(), stored[name], atol=1e-4)
+    expected = stored[name] if name in stored else np.load(V1 / f"{name}.npy")
+    np.testing.assert_allclose(cube.detach(), expected, atol=1e-4)
 
 
 def test_checkpoint_resumes(tmp_path, caplog):

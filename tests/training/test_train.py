@@ -14,7 +14,7 @@ import torch
 from safetensors.torch import load_file
 
 import cassikit as ck
-from cassikit.training.learner import Learner
+from cassikit.training.learner import Learner, _Losses
 from cassikit.wavelengths import default_wavelengths
 
 TINY = {"framework.width": 8, "rank": 4, "widths": [8]}
@@ -167,6 +167,20 @@ def test_fine_tuning_never_ends_worse_than_it_started(train, tmp_path):
     )
     assert tuned.history[0].psnr == pytest.approx(first.history[-1].psnr)
     assert tuned.method.card["validation_psnr"] >= tuned.history[0].psnr
+
+
+@pytest.mark.parametrize(("fine_tuning", "expected"), [(False, [2, 3, 4, 5]), (True, [5])])
+def test_shared_stages_grow_in_number_unless_fine_tuning(train, tmp_path, monkeypatch, fine_tuning, expected):
+    ck.save_weights(ck.build("default", stages=5, options=TINY), start := tmp_path / "start.safetensors")
+    counts, forward = [], _Losses.forward
+
+    def counting(*arguments):
+        counts.append(len(losses := forward(*arguments)))
+        return losses
+
+    monkeypatch.setattr(_Losses, "forward", counting)
+    train(stages=5, steps=12, weights=start if fine_tuning else None)
+    assert counts == sorted(counts) and sorted(set(counts)) == expected
 
 
 def test_minutes_end_a_run(train):
