@@ -35,6 +35,7 @@ class _Job:
     seed: int
     label: str
     folder: Path
+    budget: dict[str, float]
 
     @property
     def marker(self) -> Path:
@@ -108,15 +109,14 @@ def _jobs(plan: Experiment, out: Path) -> list[_Job]:
         seeds = list(dict.fromkeys(variant.seeds or plan.seeds))
         for turn, seed in enumerate(seeds):
             label = f"{variant.label}, seed {seed}" if len(seeds) > 1 else variant.label
-            jobs.append(
-                (turn, _Job(variant, seed, label, out / "runs" / stems[variant.label] / f"seed-{seed}"))
-            )
+            folder = out / "runs" / stems[variant.label] / f"seed-{seed}"
+            jobs.append((turn, _Job(variant, seed, label, folder, plan.budget(variant.share))))
     # A run that took the process down, for want of memory say, must not block the others each time.
     return [job for _, job in sorted(jobs, key=lambda pair: (pair[1].marker.exists(), pair[0]))]
 
 
 def _training_flags(plan: Experiment, workload: Workload) -> dict[str, Any]:
-    flags = plan.model_dump(include={"minutes", "steps", "recipe", "batch", "patch"})
+    flags = plan.model_dump(include={"recipe", "batch", "patch"})
     # Some networks learn the mask into their weights, so all train on the one that they are tested on.
     flags["camera"] = workload.case(0).camera
     tested = {scene.sha256: scene for scene in workload.scenes}
@@ -134,7 +134,7 @@ def _run(job: _Job, flags: dict[str, Any], scorer: Scorer) -> Run:
     """Train and score. A method with nothing to learn is scored as it is, for reference."""
     selection, history = job.variant.selection, []
     if selection.build(scorer.workload.camera.bands).learned:
-        flags = flags | {"recipe": job.variant.recipe or flags["recipe"]}
+        flags = flags | job.budget | {"recipe": job.variant.recipe or flags["recipe"]}
         trained = train(
             selection.method,
             framework=selection.framework,

@@ -23,7 +23,11 @@ class _Strict(BaseModel):
 
 
 class Variant(_Strict):
-    """One row of the leaderboard. `recipe` and `seeds` replace the experiment's."""
+    """One row of the leaderboard. `recipe` and `seeds` replace the experiment's.
+
+    Attributes:
+        share: the part of the experiment's budget that it trains for.
+    """
 
     label: str = ""
     method: str | None = None
@@ -33,6 +37,7 @@ class Variant(_Strict):
     set: dict[str, Any] = {}
     recipe: Recipe | None = None
     seeds: Seeds | None = None
+    share: Annotated[float, Field(gt=0, le=1)] = 1
 
     @property
     def selection(self) -> Selection:
@@ -96,6 +101,14 @@ class Experiment(_Strict):
         if experiment.minutes is None and experiment.steps is None:
             raise CassiError(f"{path} gives no budget. Add minutes = 5, or give --minutes.")
         return experiment
+
+    def budget(self, share: float = 1) -> dict[str, float]:
+        """That share of the minutes and the steps, of those that are given."""
+        limits = {
+            "minutes": self.minutes and self.minutes * share,
+            "steps": self.steps and max(1, round(self.steps * share)),
+        }
+        return {unit: limit for unit, limit in limits.items() if limit}
 
     def lineup(self) -> list[Variant]:
         """Every variant, with its label. A wrong name or field is refused here, before any training."""

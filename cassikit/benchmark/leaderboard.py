@@ -59,14 +59,14 @@ def tables(comparison: Comparison) -> list[Table]:
         steps = number(fmean(run.steps for run in runs) or None, 0)
         rows.append([label, str(len(runs)), psnr, spread, *others, *outputs.cost_cells(mean), steps])
         rows[-1] += _against(runs, baseline) if baseline else []
-    limits = [
-        f"{value:g} {unit}{'s' * (value != 1)}"
-        for unit in ("minute", "step")
-        if (value := getattr(experiment, f"{unit}s"))
-    ]
+    exceptions = "".join(
+        f"; {variant.label or variant.selection.spec().name} for {_budget(experiment, variant.share)}"
+        for variant in experiment.variants
+        if variant.share < 1
+    )
     notes = [
-        f"Each was trained from scratch for {' or '.join(limits)}, "
-        f"on {experiment.data or 'generated scenes'}. "
+        f"Each was trained from scratch on {experiment.data or 'generated scenes'}, "
+        f"for {_budget(experiment, 1)}{exceptions}. "
         "This is quality at that budget, not converged quality. ± is half the range over seeds.",
         f"Tested on {comparison.protocol.summary()}",
     ]
@@ -101,6 +101,11 @@ def write_leaderboard(comparison: Comparison, pictures: outputs.Pictures, out: P
 
     title = comparison.experiment.description or "CASSI training comparison"
     write_report(out, title, tables(comparison), plates(), outputs.footer(comparison), format)
+
+
+def _budget(experiment: Experiment, share: float) -> str:
+    limits = experiment.budget(share).items()
+    return " or ".join(f"{limit:g} {unit[:-1] if limit == 1 else unit}" for unit, limit in limits)
 
 
 def _mean(label: str, runs: list[Run]) -> Run:

@@ -75,6 +75,19 @@ def test_it_trains_scores_and_ranks_past_a_failure_and_an_interruption(cli, writ
     assert {file.stem for file in Path("out/figures").iterdir()} == {"training", "quality-time", "scene"}
 
 
+def test_a_variant_trains_for_its_share_of_the_budget_that_is_asked_for(cli, write_experiment):
+    variants = """variants = [
+        { label = "whole", method = "tiny.toml" },
+        { label = "half", method = "tiny.toml", share = 0.5 },
+        { label = "sliver", method = "tiny.toml", share = 0.01 },
+    ]"""
+    result = cli("compare", write_experiment(variants), "--out", "out", "--steps", 6)
+    runs = json.loads(Path("out/results.json").read_text())["results"]
+    assert {run["label"]: run["steps"] for run in runs} == {"whole": 6, "half": 3, "sliver": 1}
+    assert "for 6 steps; half for 3 steps; sliver for 1 step." in " ".join(result.out.split())
+    assert Experiment(minutes=60).budget(0.1) == {"minutes": 6}
+
+
 def test_the_leaderboard_pairs_seeds_with_the_baseline(scenes):
     def run(variant, seed, psnr, scores):
         curve = [(minute, minute, score) for minute, score in enumerate(scores, 1)]
@@ -108,6 +121,7 @@ def test_the_leaderboard_pairs_seeds_with_the_baseline(scenes):
         ('variants = [{ method = "tiny.toml", set = { kernel = "big" } }]', [], "kernel = 'big'"),
         ('methods = ["tiny.toml"]', ["--data", "scenes"], "also in --data"),
         ('methods = ["tiny.toml"]', ["--test", "absent"], "no such folder"),
+        ('variants = [{ method = "tiny.toml", share = 0 }]', [], "share"),
         ("version = 2", [], "Upgrade cassikit"),
     ],
 )
