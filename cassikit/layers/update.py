@@ -70,6 +70,9 @@ class KalmanUpdate:
             )
             steps = FAR_STEPS if self.rows is None else NEAR_STEPS
             dual = solve(residual) if self.exact else preconditioned_cg(gram, residual, solve, steps)
+            if self.exact and torch.compiler.is_exporting():
+                # ONNX's inverse rounds worse, most at a row's ends. One refinement takes that error out.
+                dual = dual + solve(residual - gram(dual))
             score = self._spread_back(dual)
             return prior(score), score
 

@@ -1,6 +1,7 @@
 """The Kalman update, against the dense matrices."""
 
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
+from unittest.mock import patch
 
 import pytest
 import torch
@@ -40,7 +41,22 @@ def error(actual, expected):
     return float((actual - expected).detach().norm() / expected.detach().norm().clamp_min(1e-6))
 
 
-@pytest.mark.parametrize("mode", [nullcontext, ck.kernels.disabled], ids=["kernel", "torch"])
+@contextmanager
+def exporting_with_a_poor_inverse():
+    exact = update.row_solver
+    with (
+        ck.kernels.disabled(),
+        patch("torch.compiler.is_exporting", return_value=True),
+        patch.object(update, "row_solver", lambda *system: lambda frame: 1.01 * exact(*system)(frame)),
+    ):
+        yield
+
+
+@pytest.mark.parametrize(
+    "mode",
+    [nullcontext, ck.kernels.disabled, exporting_with_a_poor_inverse],
+    ids=["kernel", "torch", "export"],
+)
 @given(
     height=st.integers(1, 10),
     width=st.integers(1, 14),
