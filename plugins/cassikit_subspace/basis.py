@@ -18,7 +18,7 @@ class Basis:
 
     def __init__(self, rank: int, bands: int, like: Tensor) -> None:
         order = torch.arange(rank).to(like)
-        self.cosines = band_cosines(bands, rank).to(like) * torch.where(order > 0, 2**0.5, 1)
+        self.cosines = band_cosines(bands, rank).to(like) * (1 + order.sign()).sqrt()
         self.spread = 1 / (1 + order / 2)
         self.matrix = self.cosines * self.spread
 
