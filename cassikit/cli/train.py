@@ -34,6 +34,9 @@ def command(
     recipe: Annotated[str, Option(metavar="fast|paper", help="Our recipe, or the paper's.")] = "fast",
     minutes: Annotated[float | None, Option(help="The budget in minutes. Default: 5.")] = None,
     steps: Annotated[int | None, Option(help="The budget in steps, which makes a run repeatable.")] = None,
+    hold: Annotated[
+        bool, Option("--hold", help="Keep the rate level, so that a later run can go on from these weights.")
+    ] = False,
     rate: Annotated[float | None, Option(help="Peak learning rate. Default: the recipe's.")] = None,
     batch: Annotated[int | None, Option(help="Patches per step and process. Default: the recipe's.")] = None,
     patch: Annotated[int | None, Option(help="The side of a patch. Default: the recipe's.")] = None,

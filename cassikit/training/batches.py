@@ -21,13 +21,20 @@ class Batch(NamedTuple):
 
 
 class Batches:
-    """Makes each step's batch from the seed and the step alone, so that a resumed run sees the same data."""
+    """Makes each step's batch from the seed and the step alone, so that a resumed run sees the same data.
 
-    def __init__(self, patches: Patches, cameras: Cameras, recipe: Recipe, method: Method) -> None:
+    Args:
+        steps_before: the steps of earlier legs, whose data this one does not repeat.
+    """
+
+    def __init__(
+        self, patches: Patches, cameras: Cameras, recipe: Recipe, method: Method, steps_before: int = 0
+    ) -> None:
         self.patches, self.cameras, self.recipe, self.method = patches, cameras, recipe, method
+        self.steps_before = steps_before
 
-    def draw(self, seeds: tuple[int, ...], progress: float) -> Batch:
-        rng = np.random.default_rng(seeds)
+    def draw(self, seed: int, rank: int, step: int, progress: float) -> Batch:
+        rng = np.random.default_rng((seed, rank, self.steps_before + step))
         torch.manual_seed(int(rng.integers(2**62)))
         count, camera = self._camera(rng, progress)
         cubes = torch.stack(
@@ -39,7 +46,7 @@ class Batches:
         recipe, whole = self.recipe, self.cameras.camera
         count, height, width = recipe.batch, recipe.patch, recipe.patch
         wrap = rng.random() < recipe.wrap
-        if progress > 1 - recipe.finish:
+        if recipe.toward_end(progress) > 1 - recipe.finish:
             count, height, width, wrap = max(1, count // 4), 2 * height, 3 * width, False
         elif recipe.wrap and not wrap:
             height, width = max(1, height // 2), 2 * width

@@ -57,7 +57,7 @@ class Learner:
             losses = self.module(batch, progress)
         loss = losses[-1]
         self.optimizer.zero_grad()
-        (loss + self.recipe.early * (1 - progress) ** 2 * losses.mean()).backward()
+        (loss + self.recipe.early * (1 - self.recipe.toward_end(progress)) ** 2 * losses.mean()).backward()
         # Gradients are the same in every process, so all of them skip together.
         if not nn.utils.clip_grad_norm_(self.parameters, self.recipe.clip, foreach=True).isfinite():
             return math.nan

@@ -107,7 +107,7 @@ class Loop:
         return self.budget.progress(self.position.step, self.position.seconds)
 
     def validate(self) -> None:
-        """Score the averaged weights, and write them if they are the best so far."""
+        """Score the averaged weights, and write them if they are the best so far or the run is held."""
         at, learner = self.position, self.learner
         score = self.validation(Runner(learner.average, str(learner.device), learner.precision, "off"))
         improved = score > at.best
@@ -115,7 +115,7 @@ class Loop:
         at.losses.clear()
         if distributed.rank():
             return
-        if improved:
+        if improved or (learner.recipe.hold and math.isfinite(score)):
             learner.average.card |= {"step": at.step, "hours": at.seconds / 3600, "validation_psnr": score}
             save_weights(learner.average, self.folder.weights)
         self.folder.write_log(at.records)
@@ -132,7 +132,7 @@ class Loop:
     def _step(self) -> bool:
         """Take one step, and say whether it was learned from."""
         at, start = self.position, time.monotonic()
-        batch = self.batches.draw((self.seed, distributed.rank(), at.step), self.progress)
+        batch = self.batches.draw(self.seed, distributed.rank(), at.step, self.progress)
         loss = self.learner.step(batch, at.step, self.progress)
         seconds = time.monotonic() - start
         usual = at.seconds / at.step if at.step else 0

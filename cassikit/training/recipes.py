@@ -35,6 +35,7 @@ class Recipe(BaseModel):
             network whose stages share their weights.
         finish: the last share of the budget, in which a batch is one large patch, for layers that pool
             over the image.
+        hold: whether this is a leg of a longer run. The rate and `early` stay level, and nothing finishes.
     """
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
@@ -54,11 +55,16 @@ class Recipe(BaseModel):
     wrap: float
     finish: float
     grow: float = 0
+    hold: bool = False
+
+    def toward_end(self, progress: float) -> float:
+        """How near the end of training is, from 0 to 1. A held leg comes no nearer."""
+        return 0.0 if self.hold else progress
 
     def rate_at(self, progress: float, step: int) -> float:
         # The first steps warm up too, in case a short budget leaves the optimiser no time to settle.
         rise = min(1.0, (progress + 1e-6) / self.warmup, (step + 1) / 10)
-        after = max(0.0, progress - self.warmup) / (1 - self.warmup)
+        after = max(0.0, self.toward_end(progress) - self.warmup) / (1 - self.warmup)
         fall = (1 + math.cos(math.pi * after)) / 2 if self.decay == "cosine" else 1 - after
         return self.rate * rise * max(fall, 0.005)
 

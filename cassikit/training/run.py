@@ -41,6 +41,8 @@ DEFAULT_MINUTES = 5
 PAPER_STEPS = 200 * 5000
 FINE_TUNING_RATE = 0.3
 GPU_BATCH = 32
+#: A held leg is part of a long run, which wants a lower rate, a longer average and less of the early loss.
+HELD = {"rate": 1e-3, "ema": 0.999, "early": 0.25}
 
 
 @dataclass(frozen=True)
@@ -75,6 +77,7 @@ def train(
     recipe: str = "fast",
     minutes: float | None = None,
     steps: int | None = None,
+    hold: bool = False,
     rate: float | None = None,
     batch: int | None = None,
     patch: int | None = None,
@@ -104,7 +107,7 @@ def train(
         torch.manual_seed(seed)
         model = _starting_point(selection, recipe, cameras)
 
-        asked = {"rate": rate, "batch": batch, "patch": patch}
+        asked = {"rate": rate, "batch": batch, "patch": patch, "hold": hold}
         split, folder = Split.find(data, val, binning), RunFolder(Path(out))
         setup = {
             **model.spec.settings(),
@@ -121,7 +124,7 @@ def train(
         }
         saved = folder.resume(setup)
         choices = saved["choices"] if saved else {}
-        fields = choices.get("recipe") or _plan(RECIPES[recipe], asked, weights is not None, chosen_device)
+        fields = choices.get("recipe") or _plan(RECIPES[recipe], asked, model, chosen_device)
         plan = validate(Recipe, fields, "train")
         precision = choices.get("precision", precision) if precision == "auto" else precision
         compile = choices.get("compile", compile) if compile == "auto" else compile
@@ -160,13 +163,13 @@ def train(
             patches = Patches(
                 scenes, generated, grid, plan.varied, model.spec.scaling == "auto", chosen_device
             )
-            batches = Batches(patches, cameras, plan, model)
+            batches = Batches(patches, cameras, plan, model, _steps_before(model.card))
             validation = Validation(split.validation_cubes(operator.wavelengths), cameras, model)
             loop = Loop(
                 learner, batches, validation, folder, budget, position, seed, setup, choices, checkpoint_every
             )
             loop.save()
-            if weights is not None and not position.history:
+            if weights is not None and not position.history and not plan.hold:
                 loop.validate()  # So that fine-tuning can only improve on its start.
             loop.run()
             distributed.collect([None])  # Wait until process 0 has written the weights.
@@ -202,12 +205,26 @@ def _starting_point(selection: Selection, recipe: str, cameras: Cameras) -> Meth
     return model
 
 
-def _plan(
-    recipe: Recipe, asked: Mapping[str, Any], fine_tuning: bool, device: torch.device
-) -> dict[str, Any]:
-    plan = recipe.model_dump()
-    if recipe.name == "fast":
-        plan["rate"] *= FINE_TUNING_RATE if fine_tuning else 1
-        plan["grow"] *= not fine_tuning
-        plan["batch"] = GPU_BATCH if device.type == "cuda" else recipe.batch
+def _plan(recipe: Recipe, asked: Mapping[str, Any], start: Method, device: torch.device) -> dict[str, Any]:
+    """The recipe's fields for this run. A leg that follows a held one keeps its settings."""
+    plan, earlier = recipe.model_dump(), start.card.get("recipe", {})
+    fine_tuning = start.weights_sha256 is not None
+    if earlier.get("hold") and earlier["name"] == recipe.name:
+        plan = earlier | {"grow": 0}
+    elif recipe.name == "fast":
+        if asked["hold"]:
+            plan |= HELD
+        elif fine_tuning:
+            plan["rate"] *= FINE_TUNING_RATE
+        if fine_tuning:
+            plan["grow"] = 0
+        if device.type == "cuda":
+            plan["batch"] = GPU_BATCH
     return plan | {key: value for key, value in asked.items() if value is not None}
+
+
+def _steps_before(card: Mapping[str, Any] | None) -> int:
+    """The steps of the held legs that led to these weights."""
+    if not card or not card.get("recipe", {}).get("hold"):
+        return 0
+    return card["step"] + _steps_before(card.get("started_from"))
