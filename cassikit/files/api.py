@@ -1,5 +1,6 @@
 """Reading and writing frames, masks and cubes."""
 
+import logging
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,6 +15,8 @@ from cassikit.files.sources import PathLike, Source, files_of, label, load
 from cassikit.files.stored import FIRST, LAST, Stored, full_range, times
 from cassikit.files.writers import WRITERS
 from cassikit.limits import check_cube_size
+
+logger = logging.getLogger(__name__)
 
 Floats = NDArray[np.float32]
 _USUAL_BANDS = 48
@@ -49,9 +52,14 @@ def read_cube(source: Source, size: tuple[int, int] | None = None, *, counts: bo
     stored = load(source, "cube", (3,))
     values = bands_last(stored, label(source, "cube"), size=size)
     check_cube_size(values.shape[0], values.shape[1], values.shape[2], label(source, "cube"))
-    if not counts and (white := full_range(values)) != 1:
+    if not counts and (white := stored.white or full_range(values)) != 1:
         values = np.divide(values, white, dtype=np.float32)
-    return Cube(values.astype(np.float32, copy=False), stored.wavelengths)
+    wavelengths = stored.wavelengths
+    if stored.bad_bands and wavelengths:
+        logger.warning("%s is used without its bad bands.", label(source, "cube"))
+        values = np.delete(values, stored.bad_bands, 2)
+        wavelengths = tuple(np.delete(wavelengths, stored.bad_bands).tolist())
+    return Cube(values.astype(np.float32, copy=False), wavelengths)
 
 
 def bands_last(

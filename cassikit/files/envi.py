@@ -1,5 +1,10 @@
 """ENVI cubes: a text header beside a file of raw values."""
 
+import logging
+import math
+import re
+import tempfile
+import unicodedata
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,11 +15,27 @@ from numpy.typing import NDArray
 
 from cassikit.errors import CassiError
 from cassikit.files.stored import Stored, check_claimed_size, times
-from cassikit.files.wavelengths import in_nanometres
+from cassikit.files.units import physical
+from cassikit.files.wavelengths import from_band_names, stated_wavelengths
+
+logger = logging.getLogger(__name__)
 
 DATA_SUFFIXES = (".img", ".raw", ".dat", ".bsq", ".bil", ".bip", ".bin", "")
-# The order in which each interleave stores rows (0), columns (1) and bands (2).
-_ORDERS = {"bsq": (2, 0, 1), "bil": (0, 2, 1), "bip": (0, 1, 2)}
+# What each field that lays out the data file must be, and the remedy if it is not.
+_LAYOUT = {
+    "lines": (r"[1-9]\d*", "Give the number of rows."),
+    "samples": (r"[1-9]\d*", "Give the number of columns."),
+    "bands": (r"[1-9]\d*", "Give the number of bands."),
+    "data type": (r"[1-5]|1[2-5]", "Export real numbers, not complex ones: types 1 to 5 or 12 to 15."),
+    "interleave": (r"bsq|bil|bip", "Give bsq, bil or bip."),
+    "byte order": (r"[01]", "Give 0 or 1."),
+    "header offset": (r"\d+", "Give a number of bytes."),
+    "file type": (r"(?!.*(library|meta|virtual|tiff|hdf)).*", "Export it as ENVI Standard."),
+    "file compression": (r"0", "Unpack the data file with gzip, and remove that line."),
+    "major frame offsets": (r"[0, ]*", "Export it without bytes between its frames."),
+    "minor frame offsets": (r"[0, ]*", "Export it without bytes between its frames."),
+    "read procedures": (r"", "Export it as ENVI Standard."),
+}
 
 
 def header_of(data: Path) -> Path | None:
@@ -31,13 +52,12 @@ def data_of(header: Path) -> list[Path]:
 def read_envi(header: Path, data: Path | None = None) -> Stored:
     from spectral.io import envi
 
-    with warnings.catch_warnings(action="ignore"):  # It warns of upper-case keys, which it handles.
-        fields = envi.read_envi_header(str(header))
-    for key in ("lines", "samples", "bands", "data type", "interleave"):
-        if key not in fields:
-            raise CassiError(f"{header} has no '{key} = ...' line. Add it, or export the cube again.")
-    shape = [int(fields[key]) for key in ("lines", "samples", "bands")]
+    fields = _read_header(header)
+    layout = envi.gen_params({"byte order": 0} | fields)
+    shape, itemsize = (layout.nrows, layout.ncols, layout.nbands), np.dtype(layout.dtype).itemsize
     check_claimed_size(shape, header)
+    if "byte order" not in fields and itemsize > 1:
+        logger.warning("%s has no 'byte order', so it is taken to be little-endian.", header)
     if data is None:
         found = data_of(header)
         if len(found) != 1:
@@ -46,21 +66,70 @@ def read_envi(header: Path, data: Path | None = None) -> Stored:
                 f"{' and '.join(file.name for file in found) or 'none'}. Give the data file's own path."
             )
         data = found[0]
-    dtype = np.dtype(envi.envi_to_dtype[fields["data type"]])
-    dtype = dtype.newbyteorder(">" if int(fields.get("byte order", 0)) else "<")
-    offset, count = int(fields.get("header offset", 0)), int(np.prod(shape))
-    if data.stat().st_size < offset + count * dtype.itemsize:
-        raise CassiError(
-            f"{data} is cut short: {times(shape)} values need {offset + count * dtype.itemsize} bytes, and "
-            f"it has {data.stat().st_size}. Copy it again, or correct {header.name}."
-        )
-    order = _ORDERS[fields["interleave"].lower()]
-    values = np.fromfile(data, dtype, count, offset=offset).reshape([shape[axis] for axis in order])
-    if (factor := float(fields.get("reflectance scale factor", 1))) != 1:
+    _check_length(data, header, shape, itemsize, layout.offset)
+    layout.filename = str(data)
+    reader = {"bsq": envi.BsqFile, "bil": envi.BilFile, "bip": envi.BipFile}[fields["interleave"].lower()]
+    image = reader(layout)
+    if not image.using_memmap:
+        raise MemoryError(f"No room to map {data}")
+    values = np.array(image.open_memmap())
+
+    # A header may calibrate its counts to both radiance and reflectance. ENVI applies one or the other.
+    kind = "data" if fields.keys() & {"data gain values", "data offset values"} else "data reflectance"
+    names = f"{kind} gain values", f"{kind} offset values", "data ignore value"
+    gain, offset, no_data = ((name, fields.get(name)) for name in names)
+    values = physical(values, header, gain, offset, no_data)
+    if (factor := float(fields.get("reflectance scale factor", 1))) not in (0, 1):
         values = np.divide(values, factor, dtype=np.float32)
-    listed = [float(text) for text in fields.get("wavelength", []) if text]
-    wavelengths = in_nanometres(listed) if len(listed) == shape[2] else None
-    return Stored(values.transpose(np.argsort(order)), wavelengths, labelled=True)
+    if "wavelength" in fields:
+        wavelengths = stated_wavelengths(
+            fields["wavelength"], fields.get("wavelength units"), shape[2], header
+        )
+    else:
+        wavelengths = from_band_names(fields.get("band names", []), shape[2])
+    bad = [band for band, good in enumerate(fields.get("bbl", [])[: shape[2]]) if float(good) == 0]
+    if bad:
+        logger.warning("%s marks %d of its %d bands as bad, in 'bbl'.", header, len(bad), shape[2])
+    return Stored(values, wavelengths, labelled=True, bad_bands=tuple(bad))
+
+
+def _read_header(header: Path) -> dict[str, Any]:
+    from spectral.io import envi
+
+    text = header.read_text(encoding="utf-8-sig", errors="replace")
+    # `spectral` takes only a path, and reads it in the locale's encoding. It warns of upper-case keys.
+    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
+        plain = Path(folder, "ascii.hdr")
+        plain.write_text(unicodedata.normalize("NFKC", text).lstrip(), encoding="ascii", errors="replace")
+        parsed = envi.read_envi_header(str(plain))
+    fields = {}
+    for key, value in parsed.items():
+        # Many programs end a list with a comma.
+        if value := value[:-1] if isinstance(value, list) and not value[-1] else value:
+            fields[" ".join(key.replace("_", " ").split())] = value
+    for key in ("lines", "samples", "bands", "data type", "interleave"):
+        if key not in fields:
+            raise CassiError(f"{header} has no '{key} = ...' line. Add it, or export the cube again.")
+    for key, (pattern, remedy) in _LAYOUT.items():
+        value = ", ".join(np.atleast_1d(fields.get(key, [])))
+        if value and not re.fullmatch(pattern, value.lower()):
+            raise CassiError(f"{header} has '{key} = {value}', which cassikit does not read. {remedy}")
+    return fields
+
+
+def _check_length(data: Path, header: Path, shape: Sequence[int], itemsize: int, offset: int) -> None:
+    length, needed = data.stat().st_size, offset + math.prod(shape) * itemsize
+    sizes = f"{times(shape)} values need {needed} bytes, and it has {length}"
+    if length < needed:
+        raise CassiError(f"{data} is cut short: {sizes}. Copy it again, or correct {header.name}.")
+    # Room for one more row, column or band is no mere padding.
+    if length - needed >= math.prod(shape) * itemsize // max(shape):
+        raise CassiError(
+            f"{data} is longer than its header says: {sizes}. Correct the 'data type', 'samples', 'lines', "
+            f"'bands' or 'header offset' in {header.name}."
+        )
+    if length > needed:
+        logger.warning("%s: %s. The last are left out; check the 'header offset'.", data, sizes)
 
 
 def write_envi(header: Path, values: NDArray[Any], wavelengths: Sequence[float] | None) -> None:

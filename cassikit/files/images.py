@@ -2,16 +2,15 @@
 
 import re
 from collections import defaultdict
-from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from cassikit.errors import CassiError
-from cassikit.files.stored import FIRST, LAST, Stored, check_claimed_size, full_range, reading, times
+from cassikit.files.pixels import grey, upright
+from cassikit.files.stored import FIRST, Stored, check_claimed_size, full_range, reading, times
+from cassikit.files.tiff import read_tiff
 
 TIFF_SUFFIXES = (".tif", ".tiff")
 IMAGE_SUFFIXES = (".png", ".bmp", ".pgm", ".jpg", ".jpeg", *TIFF_SUFFIXES)
@@ -20,18 +19,27 @@ _LAST_NUMBER = re.compile(r"(.*?)(\d+(?:\.\d+)?)(\D*)")
 
 def read_image(path: Path) -> Stored:
     if path.suffix.lower() in TIFF_SUFFIXES:
-        return _read_tiff(path)
-    from PIL import Image
+        return read_tiff(path)
+    from PIL import ExifTags, Image
 
+    white = None
     with Image.open(path) as image:
         check_claimed_size(image.size, path)
+        # A PNG's own `getexif` would decode the whole image first.
+        orientation = Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1)
         if image.format == "PNG":  # Pillow would cut 16-bit RGB down to 8 bits.
             from imagecodecs import png_decode
 
             values = png_decode(path.read_bytes())
+        elif image.format == "PPM" and image.mode in ("L", "I"):
+            # Pillow stretches a PGM's counts from its maxval to 8 or 16 bits, which rounding undoes exactly.
+            codec, _, _, arguments = image.tile[0]
+            stretched = 255 if image.mode == "L" else 65535
+            white = arguments[-1] if codec != "raw" and isinstance(arguments, tuple) else stretched
+            values = np.rint(np.asarray(image) * (white / stretched)).astype(np.uint16)
         else:
             values = np.asarray(image.convert("RGB") if image.mode in ("P", "CMYK") else image)
-    return Stored(grey(values, path) if values.ndim == 3 else values)
+    return Stored(upright(grey(values, path) if values.ndim == 3 else values, orientation, path), white=white)
 
 
 def read_band_folder(folder: Path) -> Stored:
@@ -54,7 +62,8 @@ def read_band_folder(folder: Path) -> Stored:
     cube = None
     for band, number in enumerate(numbers):
         with reading(files[number]):
-            image = read_image(files[number]).values
+            stored = read_image(files[number])
+        image = stored.values
         if cube is None:
             check_claimed_size((len(files), *image.shape), folder)
             cube = np.empty((len(files), *image.shape[:2]), np.float32)
@@ -63,7 +72,7 @@ def read_band_folder(folder: Path) -> Stored:
                 f"{files[number]} is {times(image.shape)}, but a band here is {times(cube.shape[1:])}. "
                 "Give every band as one grey image of the same size."
             )
-        np.divide(image, np.float32(full_range(image)), out=cube[band])
+        np.divide(image, np.float32(stored.white or full_range(image)), out=cube[band])
     assert cube is not None
     return Stored(cube, tuple(numbers) if in_nm else None, FIRST, labelled=True)
 
@@ -86,35 +95,3 @@ def band_files(folder: Path) -> dict[float, Path]:
     if len(dict(longest)) < len(longest):
         raise CassiError(f"{folder} holds two images with the same band number. Remove one of them.")
     return dict(longest)
-
-
-def _read_tiff(path: Path) -> Stored:
-    import tifffile
-
-    with tifffile.TiffFile(path) as file:
-        series = file.series[0]
-        # Some programs write each band as a series of its own.
-        parts = [part for part in file.series if part.shape == series.shape]
-        check_claimed_size((len(parts), *series.shape), path)
-        values, axes = series.asarray(), series.axes
-        if len(parts) > 1:
-            values, axes = np.stack([part.asarray() for part in parts]), "I" + axes
-        notes = (file.shaped_metadata or [{}])[0]
-        page = series.keyframe
-        if page.photometric == tifffile.PHOTOMETRIC.PALETTE and not file.is_imagej:
-            values, axes = (np.asarray(page.colormap).T >> 8).astype(np.uint8)[values], axes + "S"
-        if "S" in axes and (page.photometric != tifffile.PHOTOMETRIC.MINISBLACK or page.samplesperpixel == 2):
-            values, axes = grey(np.moveaxis(values, axes.index("S"), -1), path), axes.replace("S", "")
-    stored = Stored(values, band_axis=LAST if axes.endswith("S") else FIRST, labelled="Q" not in axes)
-    return replace(stored, wavelengths=tuple(notes["wavelengths"])) if "wavelengths" in notes else stored
-
-
-def grey(values: NDArray[Any], name: Path | str) -> NDArray[Any]:
-    """The one channel of a grey image that was saved with colour or alpha channels."""
-    colours = values[..., : 3 if values.shape[-1] >= 3 else 1]
-    if not np.array_equal(colours, np.broadcast_to(colours[..., :1], colours.shape), equal_nan=True):
-        raise CassiError(
-            f"{name} is a colour picture. A CASSI frame, a mask and a band are each one grey image: "
-            "export the monochrome sensor's raw values."
-        )
-    return values[..., 0]

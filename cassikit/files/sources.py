@@ -9,15 +9,17 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from cassikit.errors import CassiError
-from cassikit.files import envi, variables
-from cassikit.files.images import IMAGE_SUFFIXES, grey, read_band_folder, read_image
+from cassikit.files import envi, matlab, variables
+from cassikit.files.images import IMAGE_SUFFIXES, read_band_folder, read_image
+from cassikit.files.pixels import grey
 from cassikit.files.stored import FIRST, LAST, Stored, reading, times
+from cassikit.files.text import TEXT_SUFFIXES, read_text
 
 PathLike = str | os.PathLike[str]
 Source = PathLike | ArrayLike
 
 _NAMED = {
-    ".mat": variables.read_mat,
+    ".mat": matlab.read_mat,
     ".npz": variables.read_npz,
     ".h5": variables.read_hdf5,
     ".hdf5": variables.read_hdf5,
@@ -46,7 +48,7 @@ def files_of(source: object) -> list[Path]:
         return list(path.iterdir())
     if path.suffix.lower() == ".hdr":
         return [path, *envi.data_of(path)]
-    header = None if path.suffix.lower() in SUFFIXES else envi.header_of(path)
+    header = None if path.suffix.lower() in SUFFIXES + TEXT_SUFFIXES else envi.header_of(path)
     return [path, header] if header else [path]
 
 
@@ -62,6 +64,8 @@ def load(source: Source, role: str, ranks: Collection[int]) -> Stored:
         raise CassiError(f"{label(source, role)} holds {values.dtype} values. Give real numbers.")
     while values.ndim > max(ranks) and 1 in values.shape:
         values = values.squeeze(values.shape.index(1))
+    if values.ndim == 2 and 1 in ranks and 1 in values.shape:  # MATLAB has no arrays of one axis.
+        values = values.ravel()
     if values.ndim == 3 and 2 in ranks and values.shape[stored.band_axis] == 1:
         values = values.squeeze(stored.band_axis)
     if values.ndim == 3 and 3 not in ranks and values.shape[2] in (3, 4):
@@ -99,13 +103,15 @@ def _open(source: PathLike, ranks: Collection[int]) -> Stored:
             stored = variables.read_npy(path)
         elif suffix in IMAGE_SUFFIXES:
             stored = read_image(path)
+        elif suffix in TEXT_SUFFIXES:
+            stored = read_text(path)
         elif suffix == ".hdr":
             stored = envi.read_envi(path)
         elif header := envi.header_of(path):
             stored = envi.read_envi(header, path)
         else:
             raise CassiError(
-                f"{path} is not a kind of file that cassikit reads. Give one of {', '.join(SUFFIXES)}, "
-                "or a folder of band images."
+                f"{path} is not a kind of file that cassikit reads. Give one of "
+                f"{', '.join(SUFFIXES + TEXT_SUFFIXES)}, or a folder of band images."
             )
     return stored if axis is None or stored.labelled else replace(stored, band_axis=axis, labelled=True)

@@ -23,12 +23,16 @@ class Stored:
     Attributes:
         band_axis: where this format keeps the bands of a cube, `FIRST` or `LAST`.
         labelled: whether the file states that axis, or it is only the format's custom.
+        white: the top of the integers' range, where the file states one.
+        bad_bands: the bands that the file marks as unusable, counted from 0.
     """
 
     values: NDArray[Any]
     wavelengths: tuple[float, ...] | None = None
     band_axis: int = LAST
     labelled: bool = False
+    white: int | None = None
+    bad_bands: tuple[int, ...] = ()
 
 
 def check_claimed_size(shape: Sequence[int], path: Path) -> None:
@@ -55,7 +59,7 @@ def reading(path: Path) -> Iterator[None]:
     """Turn whatever a format's library raises on a bad file into a message that names the file."""
     try:
         yield
-    except CassiError:
+    except (CassiError, MemoryError):
         raise
     except PermissionError as error:
         raise CassiError(f"Cannot read {path}: {error.strerror}. Check its permissions.") from error

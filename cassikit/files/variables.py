@@ -1,8 +1,10 @@
-"""Files of named arrays: MATLAB, HDF5 and NumPy. None of them is ever unpickled."""
+"""Files of named arrays: HDF5 and NumPy, and the choice among their arrays. Nothing is ever unpickled."""
 
+import logging
 import re
 import zipfile
 from collections.abc import Callable, Collection, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any
 
@@ -11,19 +13,24 @@ from numpy.typing import NDArray
 
 from cassikit.errors import CassiError
 from cassikit.files.stored import Stored, check_claimed_size, times
-from cassikit.files.wavelengths import in_nanometres
+from cassikit.files.units import physical
+from cassikit.files.wavelengths import in_nanometres, stated_wavelengths
+
+logger = logging.getLogger(__name__)
 
 Shapes = Mapping[str, tuple[int, ...]]
 
-_WAVELENGTH_NAME = re.compile(r"(^|/|_)(wave\w*|lambdas?|lam|wls?|bands)$", re.IGNORECASE)
-_MATLAB_NUMBERS = re.compile(r"double|single|logical|u?int\d+")
+MATLAB_NUMBERS = re.compile(r"double|single|logical|u?int\d+")
+_WAVELENGTH_NAME = re.compile(r"(^|/|_)(wave(?!_?n)\w*|lambdas?|lam|wls?|bands)$", re.IGNORECASE)
 
 
 def read_npy(path: Path) -> Stored:
     with path.open("rb") as stream:
         shape = _npy_shape(stream)
     if shape is None:
-        raise CassiError(f"{path} holds Python objects or text, not numbers. Save a plain numeric array.")
+        raise CassiError(
+            f"{path} holds no real numbers, but Python objects, text or complex ones. Save a plain array."
+        )
     check_claimed_size(shape, path)
     return Stored(np.load(path, allow_pickle=False))
 
@@ -36,40 +43,76 @@ def read_npz(path: Path, name: str | None, ranks: Collection[int]) -> Stored:
                 if member.endswith(".npy") and (shape := _npy_shape(stream)) is not None:
                     shapes[member.removesuffix(".npy")] = shape
     with np.load(path, allow_pickle=False) as arrays:
-        return _pick(path, shapes, arrays.__getitem__, name, ranks)
-
-
-def read_mat(path: Path, name: str | None, ranks: Collection[int]) -> Stored:
-    from scipy.io import matlab
-
-    def load(key: str) -> NDArray[Any]:
-        return matlab.loadmat(path, variable_names=[key], mat_dtype=True)[key]
-
-    if matlab.matfile_version(str(path))[0] == 2:
-        return read_hdf5(path, name, ranks, from_matlab=True)
-    shapes = {key: shape for key, shape, kind in matlab.whosmat(path) if _MATLAB_NUMBERS.fullmatch(kind)}
-    return _pick(path, shapes, load, name, ranks)
+        return pick(path, shapes, arrays.__getitem__, name, ranks)
 
 
 def read_hdf5(path: Path, name: str | None, ranks: Collection[int], from_matlab: bool = False) -> Stored:
     """MATLAB's v7.3 files are HDF5 with the axes reversed."""
     import h5py
 
-    shapes = {}
+    shapes: dict[str, tuple[int, ...]] = {}
+    items, minor, loaded = {}, [], []
 
     def reversed_axes(item: Any) -> bool:
         return from_matlab or "MATLAB_class" in item.attrs
 
     def visit(key: str, item: Any) -> None:
-        if isinstance(item, h5py.Dataset) and item.dtype.kind in "biuf" and not key.startswith("#"):
-            shapes[key] = (item.shape or ())[:: -1 if reversed_axes(item) else 1]
+        if key.startswith("#") or "MATLAB_empty" in item.attrs or "MATLAB_sparse" in item.parent.attrs:
+            return
+        if "MATLAB_sparse" in item.attrs:
+            items[key], shapes[key] = item, (int(item.attrs["MATLAB_sparse"]), len(item["jc"]) - 1)
+            minor.append(key)
+        elif not isinstance(item, h5py.Dataset):
+            return
+        elif from_matlab and h5py.check_ref_dtype(item.dtype):
+            for number, reference in enumerate(item[()].ravel(), 1):
+                minor.append(cell := f"{key}/{number}")
+                visit(cell, content := file[reference])
+                if isinstance(content, h5py.Group):
+                    content.visititems(lambda field, value, cell=cell: visit(f"{cell}/{field}", value))
+        elif MATLAB_NUMBERS.fullmatch(_matlab_class(item)):
+            if item.dtype.kind == "c" or item.dtype.names == ("real", "imag"):
+                minor.append(key)
+            elif item.dtype.kind not in "biuf":
+                return
+            items[key], shapes[key] = item, (item.shape or ())[:: -1 if reversed_axes(item) else 1]
 
     def load(key: str) -> NDArray[Any]:
-        return file[key][()].T if reversed_axes(file[key]) else file[key][()]
+        loaded.append(item := items[key])
+        values = _dense(item, shapes[key]).T if "MATLAB_sparse" in item.attrs else item[()]
+        if values.dtype.names:
+            values = values["real"] + 1j * values["imag"]
+        if _matlab_class(item) == "logical":
+            values = values.astype(bool)
+        # These are the attributes of netCDF's conventions.
+        gain, offset, fill = (
+            (key, item.attrs.get(key)) for key in ("scale_factor", "add_offset", "_FillValue")
+        )
+        return physical(values.T if reversed_axes(item) else values, path, gain, offset, fill)
 
     with h5py.File(path, "r") as file:
         file.visititems(visit)
-        return _pick(path, shapes, load, name and name.lstrip("/"), ranks)
+        stored = pick(path, shapes, load, name and name.lstrip("/"), ranks, minor)
+        for key, value in (*loaded[0].attrs.items(), *file.attrs.items()):
+            is_list = (
+                _WAVELENGTH_NAME.search(key) and np.ndim(value) and np.size(value) in stored.values.shape
+            )
+            if is_list and stored.values.ndim >= 3 and not stored.wavelengths:
+                stored = replace(stored, wavelengths=stated_wavelengths(np.ravel(value), None, None, path))
+    return stored
+
+
+def _matlab_class(item: Any) -> str:
+    """What another program wrote counts as numbers."""
+    return np.asarray(item.attrs.get("MATLAB_class", "double")).astype(str).item()
+
+
+def _dense(group: Any, shape: tuple[int, ...]) -> NDArray[Any]:
+    from scipy.sparse import csc_array
+
+    if "data" not in group:
+        return np.zeros(shape)
+    return csc_array((group["data"][()], group["ir"][()], group["jc"][()]), shape).toarray()
 
 
 def _npy_shape(stream: IO[bytes]) -> tuple[int, ...] | None:
@@ -80,23 +123,38 @@ def _npy_shape(stream: IO[bytes]) -> tuple[int, ...] | None:
     return shape if dtype.kind in "biuf" else None
 
 
-def _pick(
-    path: Path, shapes: Shapes, load: Callable[[str], NDArray[Any]], name: str | None, ranks: Collection[int]
+def pick(
+    path: Path,
+    shapes: Shapes,
+    load: Callable[[str], NDArray[Any]],
+    name: str | None,
+    ranks: Collection[int],
+    minor: Collection[str] = (),
 ) -> Stored:
-    """The named array, or the only one whose number of axes is among `ranks`."""
+    """The named array, or the only one whose number of axes is among `ranks`.
+
+    The `minor` arrays, such as those in a struct of settings, are picked only where no other one fits.
+    """
 
     def rank(key: str) -> int:
         return sum(side > 1 for side in shapes[key])
 
     def listed(keys: Collection[str]) -> str:
-        return ", ".join(f"{key} ({times(shapes[key]) or 1})" for key in keys) or "no numeric array"
+        return ", ".join(f"{key} ({times(shapes[key]) or 1})" for key in keys) or "no array of real numbers"
 
     if name is None:
         images = [key for key in shapes if rank(key) >= 2]
         fitting = [key for key in shapes if rank(key) in ranks] or images
+        if 1 in ranks:
+            fitting = [key for key in fitting if rank(key) == 1 and _WAVELENGTH_NAME.search(key)] or fitting
+        plain = [key for key in fitting if key not in minor]
+        if len(plain) == 1 < len(fitting):
+            logger.warning("%s has %s. Reading the plain variable, %s.", path, listed(fitting), plain[0])
+            fitting = plain
         if not fitting:
             raise CassiError(
-                f"{path} holds no image or cube: it has {listed(shapes)}. Save the array as a plain variable."
+                f"{path} holds no image or cube: it has {listed(shapes)}. Text, tables and other objects are "
+                "not read. Save the array as a plain variable."
             )
         if len(fitting) > 1:
             raise CassiError(
@@ -113,4 +171,9 @@ def _pick(
         if len(shapes[name]) >= 3 and rank(key) == 1 and max(shapes[key]) in shapes[name]
         if _WAVELENGTH_NAME.search(key)
     ]
-    return Stored(load(name), in_nanometres(load(lists[0]).ravel()) if len(lists) == 1 else None)
+    values = load(name)
+    lists = [key for key in lists if key.rpartition("/")[0] == name.rpartition("/")[0]] or lists
+    found = {numbers for key in lists if (numbers := in_nanometres(load(key).ravel()))}
+    if lists and len(found) != 1:
+        logger.warning("%s is read without wavelengths: %s gives no single list in nm.", path, listed(lists))
+    return Stored(values, found.pop() if len(found) == 1 else None)
