@@ -15,7 +15,7 @@ from cassikit.camera.masks import Mask, read_mask
 from cassikit.camera.model import Camera
 from cassikit.errors import CassiError
 from cassikit.files.sources import SUFFIXES, PathLike, Source, files_of, label, load, path_of
-from cassikit.files.wavelengths import LONGEST, SHORTEST, in_nanometres, read_wavelength_list
+from cassikit.files.wavelengths import FALLING, LONGEST, SHORTEST, in_nanometres, read_wavelength_list
 from cassikit.limits import MAX_BANDS, MAX_SIDE
 from cassikit.operators.masks import generate_mask
 from cassikit.wavelengths import FIELD_WAVELENGTHS, default_wavelengths
@@ -35,6 +35,7 @@ def make_camera(
     wavelengths: Wavelengths | None = None,
     scene_shape: tuple[int, int] | None = None,
     seed: int = 0,
+    frame: Source | None = None,
 ) -> Camera:
     """The camera that these arguments describe. With no mask or camera, a mask of `scene_shape` is generated.
 
@@ -42,6 +43,7 @@ def make_camera(
         mask: a file or array: `(H, W)`, `(H, W, B)` if it differs per band, or the field's shifted cube.
         camera: a `camera.toml` or a `Camera`, in place of all the others.
         wavelengths: a list in nm, a file that holds one, or `"FIRST:LAST"`.
+        frame: one of the camera's frames, which tells what a mask cube is a picture of.
     """
     if camera is not None:
         flags = {
@@ -57,7 +59,7 @@ def make_camera(
     listed = _listed(wavelengths)
     bands = len(listed) if bands is None and listed else bands
     if mask is not None:
-        found = read_mask(mask, bands, scene_shape)
+        found = read_mask(mask, bands, scene_shape, frame, step)
     elif scene_shape is not None:
         found = Mask(generate_mask(*scene_shape, seed))
     else:
@@ -66,8 +68,16 @@ def make_camera(
         if None not in (asked, implied) and asked != implied:
             raise CassiError(f"{label(mask, 'mask')} is made for --{flag} {implied}, not {asked}. Use that.")
     bands = (found.bands or len(FIELD_WAVELENGTHS)) if bands is None else bands
-    step = (found.step or Camera.step) if step is None else step
-    direction = direction or Camera.direction
+    if step is None:
+        step = Camera.step if found.step is None else found.step
+    if direction and found.direction and direction != found.direction:
+        shifted = f"{label(mask, 'mask')} is shifted for --direction {found.direction}, not {direction}."
+        if found.values.ndim == 3:
+            raise CassiError(f"{shifted} Use that.")
+        logger.warning("%s Only its pattern is used.", shifted)
+    direction = direction or found.direction or Camera.direction
+    if wavelengths is None and found.wavelengths:
+        listed = _checked(found.wavelengths)
     if not 1 <= bands <= MAX_BANDS:
         raise CassiError(f"--bands {bands} is out of range. Give 1 to {MAX_BANDS}.")
     if not (math.isfinite(step) and 0 <= step * max(bands - 1, 1) <= MAX_SIDE):
@@ -75,7 +85,7 @@ def make_camera(
             f"--step {step:g} is out of range. Give a positive step that spreads the bands over at most "
             f"{MAX_SIDE} pixels, with --direction left or up if longer wavelengths move that way."
         )
-    made = Camera(found.values, _per_band(wavelengths, listed, bands), float(step), direction)
+    made = Camera(found.values, _per_band(wavelengths, listed, bands), float(step), direction, found.shifts)
     return replace(made, files=(*files_of(mask), *files_of(wavelengths)))
 
 
@@ -93,7 +103,7 @@ def camera_for(
         from cassikit.datasets.catalogue import default_mask
 
         mask = default_mask(path)
-    return make_camera(mask, camera, bands, step, direction, wavelengths)
+    return make_camera(mask, camera, bands, step, direction, wavelengths, frame=frames[0])
 
 
 def _listed(wavelengths: Wavelengths | None) -> tuple[float, ...] | None:
@@ -109,6 +119,8 @@ def _listed(wavelengths: Wavelengths | None) -> tuple[float, ...] | None:
         )
     if path.suffix.lower() in SUFFIXES:
         stored = load(wavelengths, "wavelength list", (1, 3))
+        if stored.wavelengths is None and stored.values.squeeze().ndim > 1:
+            raise CassiError(f"--wavelengths {wavelengths} is a cube with no wavelengths. Give a list.")
         return _checked(stored.wavelengths or stored.values.ravel()[: MAX_BANDS + 1].tolist())
     return read_wavelength_list(path)
 
@@ -124,7 +136,9 @@ def _per_band(
         first, last = map(float, str(wavelengths).split(":"))
         return _checked(np.linspace(first, last, bands).tolist())
     if bands != len(FIELD_WAVELENGTHS):
-        logger.info("Taking the %d bands to run evenly from 450 to 650 nm. --wavelengths sets others.", bands)
+        logger.warning(
+            "Taking the %d bands to run evenly from 450 to 650 nm. --wavelengths sets others.", bands
+        )
     return default_wavelengths(bands)
 
 
@@ -132,7 +146,6 @@ def _checked(wavelengths: Sequence[float]) -> tuple[float, ...]:
     listed = in_nanometres(wavelengths)
     if listed is None or any(before >= after for before, after in pairwise(listed)):
         raise CassiError(
-            f"--wavelengths must rise from band to band, between {SHORTEST} and {LONGEST} nm. "
-            "If the bands run the other way on the sensor, set --direction."
+            f"--wavelengths must rise from band to band, between {SHORTEST} and {LONGEST} nm. " + FALLING
         )
     return listed

@@ -54,10 +54,11 @@ def test_wavelengths(tmp_path, caplog):
     (tmp_path / "w.csv").write_text("nm\n400\n500\n700\n")
     np.save(tmp_path / "w.npy", [400, 500, 700])
     ck.write(tmp_path / "cube.hdr", np.ones((5, 5, 3)), [400, 500, 700])
-    for name in ("w.csv", "w.npy", "cube.hdr"):
+    ck.write(tmp_path / "cube.mat", np.ones((5, 5, 3)), [400, 500, 700])
+    for name in ("w.csv", "w.npy", "cube.hdr", "cube.mat"):
         assert make_camera(OPEN, wavelengths=tmp_path / name).wavelengths == (400, 500, 700)
     assert make_camera(OPEN, bands=3, wavelengths="400:700").wavelengths == (400, 550, 700)
-    with caplog.at_level(logging.INFO):
+    with caplog.at_level(logging.WARNING):
         assert make_camera(OPEN, bands=3).wavelengths == (450, 550, 650)
     assert "450 to 650" in caplog.text
 
