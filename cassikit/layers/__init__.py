@@ -13,14 +13,13 @@ from cassikit.layers.dense import (
 from cassikit.layers.fused import cosines, gram, pointwise, separable, std_norm
 from cassikit.layers.gaussian import gaussian_estimate
 from cassikit.layers.grouped import grouped_attention, window_pixels
-from cassikit.layers.hourglass import HOURGLASS_RULES, ChannelNorm, FeedForward, Hourglass, sweeps
+from cassikit.layers.hourglass import ChannelNorm, FeedForward, Hourglass, sweeps
 from cassikit.layers.inputs import cropped, shifted_back, with_masks
 from cassikit.layers.resampling import Fold, Unfold, pad_to_multiple
 from cassikit.layers.spectra import band_cosines
 from cassikit.layers.update import KalmanUpdate
 
 __all__ = [
-    "HOURGLASS_RULES",
     "ChannelNorm",
     "Conv",
     "ConvUp",

@@ -121,17 +121,3 @@ def _fused(up: Any, fuse: Any, coarse: Tensor, skip: Tensor) -> Tensor:
     from_coarse, from_skip = fuse.matrix.chunk(2, 1)
     matrix = (from_coarse @ up.weight.permute(2, 3, 1, 0)).flatten(0, 2)
     return affine(coarse, matrix, from_coarse @ up.bias, add=affine(skip, from_skip), factor=2)
-
-
-#: `Renamer` rules from the names that MST's descendants give these layers, for an hourglass called `body`.
-HOURGLASS_RULES = (
-    (r"encoder_layers\.(\d)\.0\.blocks", r"body.encoder.\1"),
-    (r"encoder_layers\.(\d)\.1", r"body.down.\1"),
-    (r"bottleneck\.blocks", "body.middle"),
-    (r"decoder_layers\.(\d)\.\d\.blocks", r"body.decoder.\1"),
-    (r"decoder_layers\.(\d)\.0", r"body.up.\1"),
-    (r"decoder_layers\.(\d)\.1", r"body.fuse.\1"),
-    (r"fn\.net\.0", "expand"),
-    (r"fn\.net\.2", "depthwise"),
-    (r"fn\.net\.4", "project"),
-)

@@ -9,7 +9,6 @@ from torch import Tensor, nn
 
 import cassikit as ck
 from cassikit.layers import (
-    HOURGLASS_RULES,
     ChannelNorm,
     Conv,
     ConvUp,
@@ -23,6 +22,7 @@ from cassikit.layers import (
     window_pixels,
     with_masks,
 )
+from cassikit_endtoend.checkpoints import HOURGLASS_RULES
 
 PATCH = 16
 BUCKET = 64

@@ -12,7 +12,6 @@ from torch import Tensor, nn
 
 import cassikit as ck
 from cassikit.layers import (
-    HOURGLASS_RULES,
     Conv,
     FeedForward,
     Hourglass,
@@ -25,6 +24,7 @@ from cassikit.layers import (
     small_init,
     with_masks,
 )
+from cassikit_endtoend.checkpoints import HOURGLASS_RULES
 
 Depths = tuple[PositiveInt, PositiveInt, PositiveInt]
 

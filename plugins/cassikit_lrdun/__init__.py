@@ -3,7 +3,6 @@
 from pathlib import Path
 
 import cassikit as ck
-from cassikit.layers import HOURGLASS_RULES
 from cassikit_lrdun.network import LRDUN
 
 _CHECKPOINTS = (
@@ -34,7 +33,9 @@ _IMPORTER = ck.Renamer(
     (r"fn\.to_a\.1", "depthwise"),
     (r"fn\.to_v", "value"),
     (r"fn\.to_out", "project"),
-    *HOURGLASS_RULES,
+    (r"fn\.net\.0", "expand"),
+    (r"fn\.net\.2", "depthwise"),
+    (r"fn\.net\.4", "project"),
 )
 
 

@@ -9,7 +9,6 @@ from torch import Tensor, nn
 
 import cassikit as ck
 from cassikit.layers import (
-    HOURGLASS_RULES,
     ChannelNorm,
     Conv,
     FeedForward,
@@ -101,7 +100,15 @@ IMPORTER = ck.Renamer(
     (r"^para_estimator\.down_sample", "features.1"),
     (r"^para_estimator\.mlp", "estimate"),
     (r"^(denoisers\.\d+)", r"\1.module"),
-    *HOURGLASS_RULES,
+    (r"encoder_layers\.(\d)\.0\.blocks", r"body.encoder.\1"),
+    (r"encoder_layers\.(\d)\.1", r"body.down.\1"),
+    (r"bottleneck\.blocks", "body.middle"),
+    (r"decoder_layers\.(\d)\.\d\.blocks", r"body.decoder.\1"),
+    (r"decoder_layers\.(\d)\.0", r"body.up.\1"),
+    (r"decoder_layers\.(\d)\.1", r"body.fuse.\1"),
+    (r"fn\.net\.0", "expand"),
+    (r"fn\.net\.2", "depthwise"),
+    (r"fn\.net\.4", "project"),
     (r"\.fn\.", "."),
     ("pos_emb2", "across"),
     ("pos_emb1?", "within"),
