@@ -5,11 +5,11 @@ import shlex
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import pooch
 import requests
 
 from cassikit.atomic import atomic
 from cassikit.datasets.catalogue import Dataset, get_dataset, matches, offline_remedy
+from cassikit.datasets.downloader import Downloader
 from cassikit.errors import CassiError
 from cassikit.progress import progress_bar
 
@@ -21,25 +21,25 @@ def get_data(name: str) -> Path:
     dataset = get_dataset(name)
     logger.info("%s", dataset.credit)
     files = dataset.files()
-    with ThreadPoolExecutor(6) as pool, progress_bar() as bar:
-        jobs = [pool.submit(_fetch, dataset, file, digest) for file, digest in files.items()]
+    with ThreadPoolExecutor(6) as pool, Downloader() as downloader, progress_bar() as bar:
+        jobs = [pool.submit(_fetch, downloader, dataset, file, digest) for file, digest in files.items()]
         try:
             fetched = sum(job.result() for job in bar.track(jobs, description=name))
         finally:
-            pool.shutdown(cancel_futures=True)
+            pool.shutdown(wait=False, cancel_futures=True)
     usage = dataset.usage.format(folder=shlex.quote(str(dataset.folder)))
     logger.info("Checked %d files, and fetched %d of them. Try: %s", len(files), fetched, usage)
     return dataset.folder
 
 
-def _fetch(dataset: Dataset, file: str, digest: str) -> bool:
+def _fetch(downloader: Downloader, dataset: Dataset, file: str, digest: str) -> bool:
     """Whether the file had to be fetched. It gets its name only once its hash is right."""
     if matches(dataset.folder / file, digest):
         return False
     url = dataset.url(file)
     with atomic(dataset.folder / file) as scratch:
         try:
-            pooch.HTTPDownloader(chunk_size=2**16, timeout=30)(url, str(scratch), None)
+            downloader.save(url, scratch)
         except requests.RequestException as error:
             cause = type(error).__name__ if error.response is None else f"status {error.response.status_code}"
             raise CassiError(

@@ -4,6 +4,7 @@ import hashlib
 import json
 import subprocess
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from types import SimpleNamespace
@@ -13,13 +14,17 @@ import pytest
 
 import cassikit as ck
 from cassikit.benchmark import published
+from cassikit.datasets import downloader
 from cassikit.datasets.catalogue import DATASETS, Dataset, default_mask, matches
 from cassikit.method import mask_digest
 
 
 @pytest.fixture
 def host(tmp_path, monkeypatch):
-    """Serves two small scenes and a mask as `kaist`. `faults` maps a file's name to what goes wrong."""
+    """Serves two small scenes and a mask as `kaist`. `faults` maps a file's name to what goes wrong.
+
+    `refusals` maps it to the statuses and `Retry-After` headers that come before the file.
+    """
     source, rng = tmp_path / "source", np.random.default_rng(0)
     ck.write(source / "mask.mat", mask := ck.generate_mask(32, 32))
     files = {"mask.mat": f"sha256:{hashlib.sha256((source / 'mask.mat').read_bytes()).hexdigest()}"}
@@ -29,11 +34,22 @@ def host(tmp_path, monkeypatch):
             ["git", "hash-object", source / name], capture_output=True, text=True, check=True
         )
         files[f"test/{name}"] = f"git:{git.stdout.strip()}"
-    state = SimpleNamespace(faults={}, asked=[], source=source, folder=tmp_path / "cache/kaist")
+    state = SimpleNamespace(
+        faults={}, refusals={}, times=[], asked=[], source=source, folder=tmp_path / "cache/kaist"
+    )
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
             state.asked.append(self.path)
+            if (refusals := state.refusals.get(Path(self.path).name)) is not None:
+                state.times.append(time.monotonic())
+            if refusals:
+                status, retry_after = refusals.pop(0)
+                self.send_response(status)
+                if retry_after:
+                    self.send_header("Retry-After", retry_after)
+                self.end_headers()
+                return
             content, fault = (
                 (source / Path(self.path).name).read_bytes(),
                 state.faults.get(Path(self.path).name),
@@ -81,6 +97,30 @@ def test_a_bad_download_leaves_no_file_and_the_next_run_carries_on(cli, host, fa
     assert [file.name for file in (host.folder / "test").iterdir()] == ["scene01.mat"]
     host.faults.clear()
     assert cli("data", "get", "kaist").status == 0 and len(host.asked) == 4
+
+
+def test_it_waits_as_long_as_the_host_asks(cli, host):
+    host.refusals["scene02.mat"] = [(429, "1")]
+    result = cli("data", "get", "kaist")
+    assert result.status == 0 and "429. Trying again in 1 s" in result.err
+    assert host.times[1] - host.times[0] >= 1
+    assert (host.folder / "test/scene02.mat").read_bytes() == (host.source / "scene02.mat").read_bytes()
+
+
+def test_the_pauses_double_until_it_gives_up(cli, host, monkeypatch):
+    monkeypatch.setattr(downloader, "BACKOFF", 0.002)
+    host.refusals["scene02.mat"] = [(503, None)] + [(429, None)] * 20
+    result = cli("data", "get", "kaist")
+    assert result.status and "status 429" in result.err and "carry on" in result.err
+    assert len(host.times) == 9
+    assert all(np.diff(host.times)[1:] >= 0.004 * 2 ** np.arange(7))
+
+
+def test_a_failure_does_not_sit_out_the_other_files_waits(cli, host):
+    host.faults["mask.mat"], host.refusals["scene02.mat"] = "absent", [(429, "60")]
+    start = time.monotonic()
+    assert "404" in cli("data", "get", "kaist").err
+    assert time.monotonic() - start < 30
 
 
 def test_an_interruption_keeps_the_finished_files(cli, host, interrupt):
