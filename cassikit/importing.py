@@ -14,11 +14,13 @@ from torch import Tensor
 from cassikit import __version__
 from cassikit.assembly import assemble
 from cassikit.checkpoints import read_checkpoint
-from cassikit.errors import CassiError
+from cassikit.datasets.catalogue import matches
+from cassikit.errors import CassiError, unknown
 from cassikit.hooks import Download, Importer
 from cassikit.method import Method, mask_digest
 from cassikit.operators.base import Operator
 from cassikit.registry import get_registry
+from cassikit.renaming import Renamer
 from cassikit.selection import Name, Selection, method_spec, method_specs
 from cassikit.spec import Spec
 from cassikit.wavelengths import default_wavelengths
@@ -26,8 +28,11 @@ from cassikit.weights import load_tensors, save_weights
 
 logger = logging.getLogger(__name__)
 
-#: The `mask_digest` of the field's 256×256 simulation mask, from the TSA-Net repository.
-SIMULATION_MASK = "5f989ae0f850219d9566055ca9d51d224cceb9ac240eb1de764feb48573e45b6"
+#: The `mask_digest` of the field's two masks, 256×256 and 660×660, from the TSA-Net repository.
+_MASKS = {
+    "simulation": "5f989ae0f850219d9566055ca9d51d224cceb9ac240eb1de764feb48573e45b6",
+    "real": "ff05655b7d7685f58b5d6711ef2f66824a8c9da17f632b5b42326d9bf496df60",
+}
 _MOST_STAGES = 12
 
 
@@ -42,11 +47,13 @@ class Published:
     url: str
     sha256: str
     terms: str
-    mask_sha256: str = SIMULATION_MASK
+    mask_sha256: str = _MASKS["simulation"]
     options: Mapping[str, Any] = field(default_factory=dict)
 
     def __call__(self) -> Path:
         import pooch
+
+        from cassikit.datasets.downloader import Downloader
 
         folder = Path(os.environ.get("CASSIKIT_WEIGHTS") or pooch.os_cache("cassikit") / "weights")
         name = f"{self.method}-{self.sha256[:12]}"
@@ -54,7 +61,14 @@ class Published:
         if not weights.exists():
             original = name + Path(self.url).suffix
             try:
-                pooch.retrieve(self.url, self.sha256, original, folder)
+                with Downloader() as downloader:
+                    pooch.retrieve(
+                        self.url,
+                        self.sha256,
+                        original,
+                        folder,
+                        downloader=lambda url, path, _: downloader.save(url, path),
+                    )
             except (OSError, ValueError) as error:
                 cause = "its hash is not the pinned one" if "SHA256" in str(error) else type(error).__name__
                 raise CassiError(
@@ -71,14 +85,17 @@ def import_weights(
     out: Name | None = None,
     *,
     stages: int | None = None,
+    trained_for: str | None = None,
     options: Mapping[str, Any] | None = None,
     operator: Operator | None = None,
 ) -> Method:
     """Convert an author's checkpoint into a trained method, and save it as `out` if that is given.
 
     Args:
-        stages: by default, the count that the checkpoint shows.
-        operator: the camera that it was trained for. By default, the field's simulation camera.
+        stages: the stage count. It is needed only if the checkpoint does not show it.
+        trained_for: `simulation` or `real`, the authors' code that made the checkpoint. It is needed only
+            if both save the same tensors.
+        operator: the camera that it was trained for. By default, the field's.
     """
     path = Path(checkpoint)
     if out is not None and Path(out).resolve() == path.resolve():
@@ -87,19 +104,39 @@ def import_weights(
     digest = hashlib.sha256(path.read_bytes()).hexdigest()
     named = Selection(method).spec()
     published = _published(digest, named)
+    importer = _importer(named)
+    renamer = importer if isinstance(importer, Renamer) else Renamer()
+    trained_for, stages = _origin(path, renamer, trained_for, stages)
+    if trained_for == "real" and renamer.real is None:
+        raise CassiError(
+            f"Only the simulation checkpoints of {named.name} can be imported. Fine-tune one for your "
+            "camera: cassikit train --weights FILE --mask MASK --data DIR --out RUN"
+        )
     settings = {
         "scaling": "fixed",
-        **getattr(_importer(named), "options", {}),
+        **renamer.settings(tensors),
+        **(renamer.real if renamer.real and trained_for == "real" else {}),
+        **({"stages": stages} if stages else {}),
         **(published.options if published else {}),
         **({"bands": operator.bands} if operator else {}),
         **(options or {}),
     }
     spec = Selection(method, stages=stages, options=settings).spec()
-    result = _convert(tensors, spec, search=not stages and "stages" not in settings, source=str(path))
+    result = _convert(tensors, spec, search="stages" not in settings, source=str(path))
+    needed = []
+    if "stages" not in settings and _fits_more_stages(tensors, result.spec):
+        needed.append("--stages, as its stages share their weights")
+    if renamer.real is not None and not (trained_for or published):
+        needed.append(
+            "--trained-for simulation or --trained-for real, as its authors' code for the two saves the "
+            "same tensors but scales the frame differently"
+        )
+    if needed:
+        raise CassiError(f"{path} does not show how it was trained. Give {'; and '.join(needed)}.")
     result.card = {
         "imported_from": path.name,
         "checkpoint_sha256": digest,
-        "mask_sha256": published.mask_sha256 if published else SIMULATION_MASK,
+        "mask_sha256": published.mask_sha256 if published else _MASKS[trained_for or "simulation"],
         "wavelengths": list(
             operator.wavelengths if operator else default_wavelengths(result.spec.bands or 1)
         ),
@@ -107,13 +144,33 @@ def import_weights(
     if operator:
         result.card["mask_sha256"] = mask_digest(operator)
     elif not published:
-        logger.info("Recorded as trained for the field's simulation mask. If it was another, give --mask.")
+        logger.warning(
+            "Recorded as trained for the field's %s mask. If it was another, give --mask.",
+            trained_for or "simulation",
+        )
     if published:
         result.card["terms"] = published.terms
         logger.warning("Terms: %s", published.terms)
     if out is not None:
         save_weights(result, out)
     return result.eval()
+
+
+def _origin(
+    path: Path, renamer: Renamer, trained_for: str | None, stages: int | None
+) -> tuple[str | None, int | None]:
+    """What the checkpoint was trained for, and its stage count: as given, or as known of that very file."""
+    if trained_for is not None and trained_for not in _MASKS:
+        raise CassiError(f"--trained-for: {unknown('setting', trained_for, _MASKS)}")
+    for digest, (purpose, count) in renamer.known.items():
+        if matches(path, digest):
+            for flag, given, known in (("--trained-for", trained_for, purpose), ("--stages", stages, count)):
+                if given and known and given != known:
+                    raise CassiError(
+                        f"{path} is its authors' file for {flag} {known}. Leave out {flag} {given}."
+                    )
+            return purpose, count or stages
+    return trained_for, stages
 
 
 class _Attempt(NamedTuple):
@@ -141,9 +198,6 @@ def _convert(theirs: dict[str, Tensor], spec: Spec, search: bool, source: str) -
         load_tensors(nearest.method, nearest.tensors, source)
     except CassiError as error:
         raise CassiError(f"{error}{_sibling_hint(theirs, spec)}") from None
-    stages = nearest.method.spec.stages
-    if search and stages and _fits(theirs, spec.updated({"stages": stages + 1})):
-        logger.warning("%s does not show its stage count. Taking %d: if not, give --stages.", source, stages)
     return nearest.method
 
 
@@ -168,6 +222,10 @@ def _fits(theirs: dict[str, Tensor], spec: Spec) -> bool:
         return not _attempt(theirs, spec).differences
     except CassiError:
         return False
+
+
+def _fits_more_stages(theirs: dict[str, Tensor], spec: Spec) -> bool:
+    return spec.stages is not None and _fits(theirs, spec.updated({"stages": spec.stages + 1}))
 
 
 def _sibling_hint(theirs: dict[str, Tensor], spec: Spec) -> str:

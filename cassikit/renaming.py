@@ -12,15 +12,31 @@ class Renamer:
     """An `Importer` that applies `(pattern, replacement)` rules to each name, one after another.
 
     A replacement of `None` drops the tensor. Tensors that end under one name are concatenated, in the
-    order of their old names. Axes of length 1 are added or removed to fit ours. `options` holds the spec
-    fields that such checkpoints need.
+    order of their old names. Axes of length 1 are added or removed to fit ours.
+
+    Args:
+        options: the spec fields that all such checkpoints need.
+        real: further fields for checkpoints from the authors' code for real captures, if these have the
+            same tensors as those from their simulation code. The user must then say which a file is.
+        known: the authors' own files, which need no such word. Each hash, as `sha256:…` or as the object
+            id `git:…`, maps to `simulation` or `real`, and the stage count.
 
     >>> Renamer((r"gain\\d", "gains"))({"gain2": torch.ones(1), "gain1": torch.zeros(1)}, {})
     {'gains': tensor([0., 1.])}
     """
 
-    def __init__(self, *rules: tuple[str, str | None], options: Mapping[str, Any] | None = None) -> None:
-        self.rules, self.options = rules, options or {}
+    def __init__(
+        self,
+        *rules: tuple[str, str | None],
+        options: Mapping[str, Any] | None = None,
+        real: Mapping[str, Any] | None = None,
+        known: Mapping[str, tuple[str, int | None]] | None = None,
+    ) -> None:
+        self.rules, self.options, self.real, self.known = rules, options or {}, real, known or {}
+
+    def settings(self, theirs: Mapping[str, Tensor]) -> Mapping[str, Any]:
+        """The spec fields that this checkpoint needs. A subclass may read some from its tensors."""
+        return self.options
 
     def __call__(self, theirs: dict[str, Tensor], ours: dict[str, Tensor]) -> dict[str, Tensor]:
         groups: dict[str, list[str]] = {}

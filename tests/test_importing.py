@@ -49,6 +49,13 @@ def test_the_command_finds_the_stage_count_and_keeps_the_authors_settings(cli, c
     assert torch.equal(method.network.denoisers[1].module.decoder[0][1].weight, theirs)
 
 
+def test_the_assumed_mask_is_a_warning(checkpoint, caplog):
+    ck.import_weights(checkpoint, "gap-net")
+    assert [record.levelname for record in caplog.records if "simulation mask" in record.message] == [
+        "WARNING"
+    ]
+
+
 def test_the_commands_in_the_manual_have_real_flags(cli):
     pages = (Path(__file__).parents[1] / "docs" / f"{page}.md" for page in ("baselines", "checkpoints"))
     commands = re.findall("^cassikit (.*)", "".join(page.read_text("utf-8") for page in pages), re.M)
@@ -130,6 +137,8 @@ def test_a_whole_pickled_model_is_never_loaded(tmp_path):
         (("model.pth", "--method", "twist", "--out", "w"), "no importer"),
         (("model.pth", "--method", "gap-net", "--out", "model.pth"), "the checkpoint itself"),
         (("model.pth", "--method", "gap-net", "--out", "w", "--bands", 31), "needs that camera's --mask"),
+        (("model.pth", "--method", "gap-net", "--out", "w", "--trained-for", "real"), "Only the simulation"),
+        (("model.pth", "--method", "gap-net", "--out", "w", "--trained-for", "rael"), "--trained-for: "),
     ],
 )
 def test_mistakes_get_a_message(cli, checkpoint, arguments, message):
@@ -152,10 +161,16 @@ def test_renaming_drops_joins_and_reshapes():
 
 @pytest.fixture
 def published(checkpoint, monkeypatch, tmp_path):
-    """Describes the checkpoint at an address on a loopback server."""
+    """Describes the checkpoint at an address on a loopback server, which is busy at first."""
     monkeypatch.setenv("CASSIKIT_WEIGHTS", str(tmp_path / "cache"))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    handler = partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
+    refusals = [429]
+
+    class BusyOnce(http.server.SimpleHTTPRequestHandler):
+        def do_GET(self):
+            self.send_error(refusals.pop()) if refusals else super().do_GET()
+
+    handler = partial(BusyOnce, directory=tmp_path)
     with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         digest = hashlib.sha256(checkpoint.read_bytes()).hexdigest()

@@ -15,7 +15,16 @@ def import_(
     checkpoint: Annotated[Path, Argument(help="The authors' .pth or .safetensors file.")],
     method: Annotated[str, Option(metavar="NAME|FILE", help="The method that it was trained as.")],
     out: Annotated[Path, Option(metavar="FILE", help="The weights file to write.")],
-    stages: Annotated[int | None, Option(help="Stage count. Default: the checkpoint's.")] = None,
+    stages: Annotated[
+        int | None, Option(help="Stage count. Needed if the checkpoint does not show it.")
+    ] = None,
+    trained_for: Annotated[
+        str | None,
+        Option(
+            metavar="simulation|real",
+            help="Which of the authors' code made it. Needed if both save the same tensors.",
+        ),
+    ] = None,
     overrides: options.Set = None,
     mask: Annotated[
         str | None, Option(metavar="FILE", help="The mask that it was trained for. Default: the field's.")
@@ -38,6 +47,12 @@ def import_(
     elif any(flag is not None for flag in (bands, step, direction, wavelengths)):
         raise CassiError("A checkpoint for another camera needs that camera's --mask, or --camera.")
     import_weights(
-        checkpoint, method, out, stages=stages, options=parse_overrides(overrides or []), operator=operator
+        checkpoint,
+        method,
+        out,
+        stages=stages,
+        trained_for=trained_for,
+        options=parse_overrides(overrides or []),
+        operator=operator,
     )
     print(out)

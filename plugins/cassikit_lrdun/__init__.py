@@ -12,6 +12,8 @@ _TERMS = (
     "LRDUN's weights are by Huang, Guo and He (github.com/huang-he99/LRDUN), who state no licence. "
     "Cite their paper, and do not redistribute the weights."
 )
+# For real captures, its authors bring the frame itself to a peak of 0.8.
+_REAL = {"peak": 0.8 * 2 / 28, "rescale": True}
 _IMPORTER = ck.Renamer(
     (r"^para_nets", None),  # Never called.
     (r"^init_x", "start"),
@@ -36,6 +38,14 @@ _IMPORTER = ck.Renamer(
     (r"fn\.net\.0", "expand"),
     (r"fn\.net\.2", "depthwise"),
     (r"fn\.net\.4", "project"),
+    real=_REAL,
+    # The files under `checkpoint/`, at the commit above.
+    known={
+        "git:20525941e234e54d7fcd220fe04624258bab578a": ("real", 3),
+        "git:8ee711c9d9671302e22281419d08c780ac5f35ab": ("simulation", 3),
+        "git:0ed0bd46cb651e0896477cda9682715164eb3a67": ("simulation", 6),
+        "git:381b1a3b83957d0a6a0f484786455e60762218fe": ("simulation", 9),
+    },
 )
 
 
@@ -68,8 +78,6 @@ def cassikit_weights() -> dict[str, ck.Download]:
         "f2bc3333128b93eb648e2288d530098b87f3897fd414bbdd741448d1eb33b38a",
         _TERMS,
         mask_sha256="ff05655b7d7685f58b5d6711ef2f66824a8c9da17f632b5b42326d9bf496df60",
-        # Its authors bring the frame itself to a peak of 0.8.
-        options={"peak": 0.8 * 2 / 28, "rescale": True},
     )
     return {
         "lrdun-simulation": ck.Download(

@@ -27,6 +27,14 @@ def test_the_weights_for_real_captures_are_recognised_and_keep_the_frames_units(
     assert (strip(ck.Runner(method)(frame, strip, unknown_units=True)) - frame).norm() < 0.2 * frame.norm()
 
 
+@pytest.mark.parametrize(
+    ("told", "truth"), [({"trained_for": "simulation"}, "--trained-for real"), ({"stages": 9}, "--stages 3")]
+)
+def test_a_flag_that_contradicts_the_authors_file_is_refused(data, told, truth):
+    with pytest.raises(ck.CassiError, match=f"authors' file for {truth}"):
+        ck.import_weights(data / "checkpoints/lrdun_3stg_real.safetensors", "lrdun", **told)
+
+
 def test_as_another_method_the_checkpoint_is_refused_by_its_tensors(data):
     with pytest.raises(ck.CassiError, match=r"does not fit hdnet: head\.weight is missing"):
         ck.import_weights(data / "checkpoints/lrdun_3stg_real.safetensors", "hdnet")
