@@ -55,7 +55,7 @@ def cassikit_library(work: Work) -> Callable[[], Any]:
 
     device = pick_device(work.device)
     if work.checkpoint:
-        method = ck.import_weights(work.checkpoint, work.method, stages=work.stages)
+        method = ck.import_weights(work.checkpoint, work.method, stages=work.stages, trained_for="simulation")
     else:
         method = ck.build(work.method, stages=work.stages)
     operator = ck.SingleDisperser(work.mask, len(work.cube)).to(device)

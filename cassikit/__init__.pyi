@@ -3,7 +3,6 @@ from . import layers as layers
 from .assembly import make_part as make_part
 from .benchmark.compare import compare as compare
 from .benchmark.run import bench as bench
-from .calibration.holdout import adapt as adapt
 from .calibration.holdout import held_out_score as held_out_score
 from .calibration.refine import calibrate as calibrate
 from .camera.alignment import Alignment as Alignment
@@ -29,14 +28,19 @@ from .method import Method as Method
 from .operators.base import Operator as Operator
 from .operators.masks import generate_mask as generate_mask
 from .operators.noise import Noise as Noise
+from .operators.optics import Blur as Blur
+from .operators.optics import Dispersion as Dispersion
+from .operators.optics import Optics as Optics
 from .operators.single import SingleDisperser as SingleDisperser
 from .operators.solvers import conjugate_gradient as conjugate_gradient
+from .operators.stack import Stack as Stack
 from .pictures.viewer import view as view
 from .pipeline import Pipeline as Pipeline
 from .reconstruction import reconstruct as reconstruct
 from .registry import get_registry as get_registry
 from .renaming import Renamer as Renamer
 from .runtime.allocator import keep_freed_memory as keep_freed_memory
+from .runtime.distributed import share_work as share_work
 from .runtime.runner import Runner as Runner
 from .scenes.generated import generate_scene as generate_scene
 from .selection import Selection as Selection

@@ -2,15 +2,15 @@
 
 import os
 import platform
+import secrets
 import shutil
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 import psutil
 
-from cassikit.errors import CassiError
+from cassikit.outputs import move_into_place, writing
 
 _PREFIX = f".partial-{platform.node()}@"
 
@@ -22,21 +22,23 @@ def atomic(path: str | os.PathLike[str]) -> Iterator[Path]:
     Files that the block writes beside the scratch path, such as an ENVI data file, move first.
     """
     target = Path(path).resolve()
-    try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        _remove_leftovers(target.parent)
-        with tempfile.TemporaryDirectory(f".{os.getpid()}", _PREFIX, target.parent) as folder:
-            yield Path(folder, target.name)
-            written = sorted(Path(folder).iterdir(), key=lambda file: file.name == target.name)
+    folder = target.with_name(f"{_PREFIX}{secrets.token_hex(4)}.{os.getpid()}")
+    with writing(path):
+        # Not `tempfile`'s folder, whose owner-only rights its files would inherit on Windows.
+        folder.mkdir(parents=True)
+        try:
+            _remove_leftovers(target.parent)
+            yield folder / target.name
+            written = sorted(folder.iterdir(), key=lambda file: file.name == target.name)
             for file in written:
                 with file.open("rb+") as stream:
                     os.fsync(stream.fileno())
             for file in written:
-                file.replace(target.with_name(file.name))
-    except OSError as error:
-        raise CassiError(
-            f"Cannot write {path}: {error.strerror or error}. Free some space or choose another path."
-        ) from error
+                if (final := target.with_name(file.name)).exists():  # A private file stays private.
+                    shutil.copymode(final, file)
+                move_into_place(file, final)
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
 
 
 def _remove_leftovers(folder: Path) -> None:

@@ -3,23 +3,27 @@
 import logging
 import warnings
 from collections.abc import Mapping
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from cassikit import __version__, kernels
 from cassikit.assembly import Factory
 from cassikit.atomic import atomic
+from cassikit.camera.capture import SLACK, cut_out
 from cassikit.camera.flags import Wavelengths, make_camera
 from cassikit.camera.model import Camera
 from cassikit.errors import CassiError
-from cassikit.files.api import protect_inputs
 from cassikit.files.sources import Source
 from cassikit.method import Method
-from cassikit.operators.base import Operator
+from cassikit.outputs import Output, check_suffix, claim
+from cassikit.runtime.state import evaluating
 from cassikit.scenes.generated import generate_scene
 from cassikit.selection import Name, Selection, choose
 from cassikit.spec import Spec
@@ -32,13 +36,24 @@ TOLERANCE = 1e-3
 
 
 class _Fixed(nn.Module):
-    """From a frame in any units to its cube, as `reconstruct` does it."""
+    """From a raw frame in any units to its cube, with the sensor's corrections that the camera holds."""
 
-    def __init__(self, method: Method, operator: Operator) -> None:
+    gain: Tensor
+    offset: Tensor
+
+    def __init__(self, method: Method, camera: Camera) -> None:
         super().__init__()
-        self.method, self.operator = method, operator
+        sensor, self.origin = camera.sensor, camera.sensor.origin or (0, 0)
+        shape = sensor.expose(np.zeros(camera.frame_shape, np.float32)).shape
+        working = cut_out(sensor.working(shape), camera, "The sensor")
+        self.method, self.operator = method, camera.operator(valid=None if working.all() else working)
+        for name, image in (("gain", sensor.gain), ("offset", sensor.offset)):
+            self.register_buffer(name, torch.tensor(image))
 
     def forward(self, frame: Tensor) -> Tensor:
+        (top, left), (rows, columns) = self.origin, self.operator.frame_shape
+        frame = F.pad((frame - self.offset) / self.gain, (SLACK,) * 4)
+        frame = frame[:, top + SLACK : top + SLACK + rows, left + SLACK : left + SLACK + columns]
         return self.method(frame, self.operator, self.method.level(frame, self.operator))
 
 
@@ -66,23 +81,19 @@ def export(
         raise CassiError(f"export needs {', '.join(missing)}. Run: pip install {' '.join(missing)}")
     made = make_camera(mask, camera, bands, step, direction, wavelengths)
     operator = made.operator()
-    protect_inputs([out], [*made.files, weights, method])
+    check_suffix(out, ".onnx")
     if not isinstance(method, Method):
         selection = Selection(method, framework, denoiser, stages, options or {}, weights)
         method = selection.load() if selection.named else choose(operator, selection)[0]
-    if made.sensor.images or made.sensor.origin:
-        logger.warning(
-            "The model leaves out the camera's dark, flat, dead pixels and origin: correct frames first."
-        )
-    model = _Fixed(method, operator).eval()
-    traced_on, checked_on = (
-        operator(torch.from_numpy(generate_scene(*operator.scene_shape, operator.wavelengths, seed))[None])
-        for seed in (0, 1)
-    )
-    with torch.no_grad():
-        expected = model(checked_on)
-    logger.info("Exporting %s for frames of %d×%d.", method.name, *operator.frame_shape)
-    with atomic(out) as scratch:
+    model, sensor = _Fixed(method, made), replace(made.sensor, saturation=None)
+    # As bright as the sensor's offset, so that the scene is not lost in rounding beside it.
+    scenes = (generate_scene(*operator.scene_shape, operator.wavelengths, seed) for seed in (0, 1))
+    frames = (operator(torch.from_numpy(scene)[None])[0] * max(1, sensor.offset.max()) for scene in scenes)
+    traced_on, checked_on = (torch.from_numpy(sensor.expose(frame.numpy()))[None] for frame in frames)
+    logger.info("Exporting %s for frames of %d×%d.", method.name, *traced_on.shape[1:])
+    with claim([Output(Path(out), named=True)], made.files), evaluating(model), atomic(out) as scratch:
+        with torch.no_grad():
+            expected = model(checked_on)
         try:
             content = _convert(model, traced_on)
             difference = float((_run(content, checked_on) - expected).abs().max() / expected.abs().max())

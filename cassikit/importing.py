@@ -19,6 +19,7 @@ from cassikit.errors import CassiError, unknown
 from cassikit.hooks import Download, Importer
 from cassikit.method import Method, mask_digest
 from cassikit.operators.base import Operator
+from cassikit.outputs import Output, check_suffix, claim
 from cassikit.registry import get_registry
 from cassikit.renaming import Renamer
 from cassikit.selection import Name, Selection, method_spec, method_specs
@@ -98,8 +99,8 @@ def import_weights(
         operator: the camera that it was trained for. By default, the field's.
     """
     path = Path(checkpoint)
-    if out is not None and Path(out).resolve() == path.resolve():
-        raise CassiError(f"--out {out} is the checkpoint itself. Choose another file.")
+    if out is not None:
+        check_suffix(out, ".safetensors")
     tensors = read_checkpoint(path)
     digest = hashlib.sha256(path.read_bytes()).hexdigest()
     named = Selection(method).spec()
@@ -152,7 +153,8 @@ def import_weights(
         result.card["terms"] = published.terms
         logger.warning("Terms: %s", published.terms)
     if out is not None:
-        save_weights(result, out)
+        with claim([Output(Path(out), named=True)], [path]):
+            save_weights(result, out)
     return result.eval()
 
 

@@ -4,11 +4,13 @@ import hashlib
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from cassikit.errors import CassiError
 from cassikit.interfaces import Reconstructor
 from cassikit.operators.base import Operator
+from cassikit.operators.single import SingleDisperser
 from cassikit.spec import Spec
 
 # The typical value of a lit pixel in a cube that runs from 0 to 1.
@@ -66,15 +68,18 @@ class Method(nn.Module):
         upright, y = operator.upright(), operator.turn(operator.keep_valid(y))
         if self.spec.scaling == "auto":
             gain = _weighted_mean(upright.masks.detach()).clamp_min(torch.finfo(y.dtype).tiny)
-            upright, y = upright.scaled(1 / gain[:, None]), y / gain
+            upright, y = upright.remasked(lambda mask: mask * (1 / gain[:, None])), y / gain
         return y if upright.valid is None else _fill_gaps(y, upright.valid > 0), upright
 
     def level(self, y: Tensor, operator: Operator) -> Tensor:
         """The `level` that brings frames of unknown units into the network's range."""
-        y = operator.keep_valid(y.detach())
+        y, operator = operator.measurements(operator.keep_valid(y.detach()))[0]
         if self.spec.scaling == "fixed":
-            return y.amax((1, 2), keepdim=True) * 2 / (operator.bands * self.spec.peak)
-        transmission = operator.masks.detach().mean((1, 2, 3))[:, None, None]
+            return y.abs().amax((1, 2), keepdim=True) * 2 / (operator.bands * self.spec.peak)
+        masks = operator.masks.detach()
+        # The bands' light adds up, except through a mask of both signs, where it is a random walk.
+        walk = (masks.square().mean((1, 2, 3)) / operator.bands).sqrt() * (masks.amin((1, 2, 3)) < 0)
+        transmission = masks.mean((1, 2, 3)).abs().maximum(1.25 * walk)[:, None, None]
         return _weighted_mean(y) / (operator.bands * TYPICAL_VALUE * transmission).clamp_min(1e-30)
 
     def misfit(self, operator: Operator) -> str | None:
@@ -97,8 +102,11 @@ class Method(nn.Module):
         ranges = self.card.get("ranges")
         if not ranges:
             return None
-        if not operator.sheared:
+        exposures = operator.measurements(operator.mask.new_empty(0, *operator.frame_shape))
+        if not all(isinstance(camera, SingleDisperser) and camera.step for _, camera in exposures):
             return "it was trained for a single disperser"
+        if ranges["bands"][0] < ranges["bands"][1]:  # Weights that met many cameras carry over to others.
+            return None
         values: dict[str, Any] = {
             "bands": [operator.bands],
             "step": [operator.step],
@@ -122,8 +130,10 @@ def _fill_gaps(y: Tensor, valid: Tensor) -> Tensor:
     """Interpolate along the rows across dead pixels, since networks that read the frame fail on holes."""
     width = y.shape[-1]
     columns = torch.arange(width, device=y.device).expand_as(y)
-    left = torch.where(valid, columns, 0).cummax(-1).values
-    right = torch.where(valid, columns, width - 1).flip(-1).cummin(-1).values.flip(-1)
+    left, right = torch.where(valid, columns, 0), torch.where(valid, columns, width - 1)
+    for power in range((width - 1).bit_length()):  # A running maximum and minimum, which ONNX lacks.
+        left = left.maximum(F.pad(left, (2**power, -(2**power))))
+        right = right.minimum(F.pad(right, (-(2**power), 2**power), value=width - 1))
     share = (columns - left) / (right - left).clamp_min(1)
     return y.gather(-1, left).lerp(y.gather(-1, right), share.to(y))
 

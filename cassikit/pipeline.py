@@ -1,5 +1,6 @@
 """The way from raw frames to cubes on disk."""
 
+import hashlib
 import logging
 import math
 from collections import Counter
@@ -10,18 +11,22 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+from torch import Tensor
+
 from cassikit import kernels
 from cassikit.atomic import atomic
-from cassikit.calibration.holdout import adapt, held_out_score
-from cassikit.calibration.locate import place
-from cassikit.calibration.refine import correct_if_clear, refine
-from cassikit.camera.capture import check_fit, read_capture
+from cassikit.calibration.holdout import held_out_score
+from cassikit.calibration.offsets import cleaned
+from cassikit.calibration.refine import fit_camera, overrule_if_clear, read_series
+from cassikit.camera.capture import Capture, read_capture
 from cassikit.camera.model import Camera
 from cassikit.errors import CassiError
-from cassikit.files.api import Floats, check_finite, check_format, protect_inputs, write
+from cassikit.files.api import Floats, array_files, check_finite, read_image, write
 from cassikit.files.sources import PathLike, Source, label, path_of
 from cassikit.method import Method
 from cassikit.operators.base import Operator
+from cassikit.outputs import Output, claim
 from cassikit.pictures.colour import to_srgb
 from cassikit.progress import progress_bar
 from cassikit.runtime.distributed import share
@@ -32,15 +37,21 @@ logger = logging.getLogger(__name__)
 
 #: Up to this many voxels, plain torch is done before the fused kernels would have loaded.
 SMALL_JOB = 2**18
+#: A cube is not believed if it is this many times too bright or too dim for its frame.
+OUT_OF_SCALE = 30
 
 
 class Reconstruction(NamedTuple):
-    """An `(H, W, B)` cube, the camera as it was used, any held-out score, and the file written."""
+    """An `(H, W, B)` cube, the camera as it was used, any held-out score, and the file written.
+
+    `black_level` is what was found in the frame and taken out of it, in the frame's units.
+    """
 
     cube: Floats
     camera: Camera
     score: float | None
     path: Path | None
+    black_level: float
 
 
 @dataclass
@@ -49,17 +60,17 @@ class Pipeline:
 
     Attributes:
         method: a selection or a loaded method. By default, the best that fits the camera.
-        calibrate: `True` refines the camera from all the frames together, and `False` trusts it. By default
-            each frame is checked, and the camera corrected for it if they clearly disagree.
+        calibrate: `True` refines the camera from the frames together, and `False` trusts it. By default it
+            is corrected only if the frames, taken together, clearly disagree with it.
         score: also give each frame's held-out score, which takes a second reconstruction.
-        adapt: tune a copy of the weights to each frame first.
+        force: replace files that are in the way, and go on with frames that would be refused.
     """
 
     camera: Camera
     method: Selection | Method = field(default_factory=Selection)
     calibrate: bool | None = None
     score: bool = False
-    adapt: bool = False
+    force: bool = False
     device: str = "auto"
     precision: str = "auto"
     compile: str = "auto"
@@ -73,23 +84,30 @@ class Pipeline:
         `torchrun` starts share out the frames that are to be written.
         """
         paths = [None] * len(frames) if out is None else output_paths(frames, Path(out))
-        written = [file for path in paths if path for file in (path, preview_path(path))]
-        protect_inputs(written, [*frames, *self.camera.files])
-        camera = place(frames[0], self.camera)
-        for frame in frames[1:]:
-            check_fit(read_capture(frame, camera), camera)
-        runner = self._runner(self._load(camera.operator()))
-        if self.calibrate:
-            camera = refine([read_capture(frame, camera) for frame in frames], camera)
-        jobs = list(zip(frames, paths, strict=True))
-        voxels = len(jobs) * camera.bands * math.prod(camera.mask.shape[-2:])
-        mode = kernels.disabled if voxels <= SMALL_JOB and not self.adapt else nullcontext
-        with progress_bar() as bar:
-            for frame, path in bar.track(jobs if out is None else share(jobs), description="Reconstructing"):
-                with mode():
-                    result = self._reconstruct(frame, camera, runner, path)
-                yield result
-                del result  # A large cube is freed before the next one is made.
+        outputs = [
+            file
+            for frame, path in zip(frames, paths, strict=True)
+            if path
+            for file in _files(frame, path, out)
+        ]
+        with claim(outputs, [*frames, *self.camera.files], self.force):
+            camera, pooled = read_series(frames, self.camera, self.force)
+            method = self._load(camera.operator())
+            runner = Runner(method, self.device, self.precision, self.compile, self.tile)
+            if self.calibrate is not False:
+                camera = fit_camera(list(pooled.values()), camera, always=bool(self.calibrate))
+            voxels = len(frames) * camera.bands * math.prod(camera.mask.shape[-2:])
+            mode = kernels.disabled if voxels <= SMALL_JOB else nullcontext
+            indices = range(len(frames)) if out is None else share(range(len(frames)))
+            with progress_bar() as bar:
+                for index in bar.track(indices, description="Reconstructing"):
+                    capture, own = pooled.pop(index, None) or read_capture(frames[index], camera), camera
+                    if self.calibrate is None and len(frames) > 1:
+                        own = overrule_if_clear(capture, camera)
+                    with mode():
+                        result = self._reconstruct(capture, own, runner, paths[index])
+                    yield result
+                    del result  # A large cube is freed before the next one is made.
 
     def _load(self, operator: Operator) -> Method:
         if isinstance(self.method, Method):
@@ -97,31 +115,45 @@ class Pipeline:
         if self.method.named:
             return self.method.load()
         method, passed_over = choose(operator, self.method)
-        logger.info("%s", " ".join([*passed_over, f"Using the method {method.name}."]))
+        level = logging.WARNING if passed_over else logging.INFO
+        logger.log(level, "%s", " ".join([*passed_over, f"Using the method {method.name}."]))
         return method
 
-    def _runner(self, method: Method) -> Runner:
-        return Runner(method, self.device, self.precision, self.compile, self.tile)
-
     def _reconstruct(
-        self, frame: Source, camera: Camera, runner: Runner, path: Path | None
+        self, capture: Capture, camera: Camera, runner: Runner, path: Path | None
     ) -> Reconstruction:
-        capture = read_capture(frame, camera)
-        if self.calibrate is None:
-            camera = correct_if_clear(capture, camera)
-        y, operator = capture.frame[None].to(runner.device), capture.operator(camera).to(runner.device)
-        if self.adapt:
-            runner = self._runner(adapt(runner.method, y, operator, self.seed))
+        capture, black_level = cleaned(capture, camera)
+        y, operator = capture.frame[None], capture.operator(camera)
         run = partial(runner, unknown_units=True)
         score = held_out_score(run, y, operator, self.seed) if self.score else None
-        cube = run(y, operator)[0].permute(1, 2, 0).numpy()
-        check_finite(
-            cube, f"The cube from {runner.method.name}", "Try --precision fp32, or another --method."
-        )
+        estimate = run(y, operator)
+        cube, name = estimate[0].permute(1, 2, 0).numpy(), f"The cube from {runner.method.name}"
+        check_finite(cube, name, "Try --precision fp32, or another --method.")
+        if not self.force:
+            _check_scale(estimate, y, operator, name)
         if path is not None:
             write(path, cube, camera.wavelengths)
             _write_preview(preview_path(path), cube, camera)
-        return Reconstruction(cube, camera, score, path)
+        return Reconstruction(cube, camera, score, path, black_level)
+
+
+def _check_scale(cube: Tensor, y: Tensor, operator: Operator, name: str) -> None:
+    """Refuse a cube of which one value would outshine the whole frame, or all together not light it."""
+    peaks = cube.amax((2, 3)).maximum(-cube.amin((2, 3))) * operator.masks.abs().amax((2, 3))
+    most = float(peaks.max() / y.abs().max())
+    summed = float(operator(cube).abs().max() / y.abs().max())
+    if most > OUT_OF_SCALE or summed < 1 / OUT_OF_SCALE:
+        raise CassiError(
+            f"{name} is out of scale with its frame, by a factor of {most if most > 1 else summed:.2g}. "
+            "Check the mask and the camera, or try another --method. Give --force to keep it."
+        )
+
+
+def _files(frame: Source, path: Path, out: PathLike | None) -> list[Output]:
+    """A frame's outputs. Its cube is known by the frame's values, so that no other frame's is replaced."""
+    digest = hashlib.sha256(np.ascontiguousarray(read_image(frame, "frame")).data).hexdigest()
+    cube = array_files(path, f"the cube of frame {digest[:12]}", named=path == Path(out or ""))
+    return [*cube, Output(preview_path(path), "a preview")]
 
 
 def output_paths(frames: Sequence[Source], out: Path) -> list[Path]:
@@ -134,7 +166,6 @@ def output_paths(frames: Sequence[Source], out: Path) -> list[Path]:
     if out.is_dir() or (len(frames) > 1 and not out.suffix):
         paths = [out / f"{name}.npy" for name in names]
     else:
-        check_format(out)
         paths = [out] if len(frames) == 1 else [out.with_stem(f"{out.stem}-{name}") for name in names]
     if len(set(paths)) < len(paths):
         raise CassiError(f"{label(frames[0], 'frame')} and the others have names too alike. Rename them.")

@@ -32,13 +32,15 @@ def reconstruct(
     options: Mapping[str, Any] | None = None,
     weights: Name | None = None,
     calibrate: bool | None = None,
-    adapt: bool = False,
+    black_level: float | None = None,
+    keep_hot_pixels: bool = False,
     device: str = "auto",
     precision: str = "auto",
     compile: str = "auto",
     tile: int | None = None,
     seed: int = 0,
     out: PathLike | None = None,
+    force: bool = False,
 ) -> Any:
     """The `(H, W, B)` float32 cube of a frame, in the frame's own units. A list of frames gives a list.
 
@@ -51,10 +53,12 @@ def reconstruct(
     if isinstance(method, Method) and selection != Selection():
         raise CassiError("`method` is loaded already, so it takes no framework, stages, options or weights.")
     pipeline = Pipeline(
-        camera_for(frames, mask, camera, bands, step, direction, wavelengths),
+        camera_for(frames, mask, camera, bands, step, direction, wavelengths).with_sensor(
+            black_level, keep_hot_pixels
+        ),
         method if isinstance(method, Method) else replace(selection, method=method),
         calibrate,
-        adapt=adapt,
+        force=force,
         device=device,
         precision=precision,
         compile=compile,

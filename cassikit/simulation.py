@@ -7,14 +7,16 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from cassikit.camera.file import camera_files
 from cassikit.camera.flags import Wavelengths, make_camera
 from cassikit.camera.masks import read_mask
 from cassikit.camera.model import Camera
 from cassikit.errors import CassiError
-from cassikit.files.api import Cube, Floats, check_finite, check_format, protect_inputs, read_cube, write
+from cassikit.files.api import Cube, Floats, array_files, check_finite, read_cube, write
 from cassikit.files.sources import PathLike, Source, label, path_of
 from cassikit.files.stored import times
 from cassikit.operators.noise import Noise
+from cassikit.outputs import claim
 from cassikit.scenes.folder import CAVE_WAVELENGTHS, binned
 from cassikit.scenes.spectra import resampling_matrix
 
@@ -34,6 +36,7 @@ def simulate(
     noise: str | Noise | None = None,
     seed: int = 0,
     out: PathLike | None = None,
+    force: bool = False,
 ) -> Floats:
     """The frame that a camera records of an `(H, W, B)` cube: the plain sum over bands, in the cube's units.
 
@@ -46,8 +49,10 @@ def simulate(
     """
     name, generated = label(cube, "cube"), mask is None and camera is None
     noise = Noise.parse(noise) if isinstance(noise, str) else noise
+    outputs = [] if out is None else array_files(out)
+    beside = Path(out).with_suffix(".camera.toml") if out is not None and generated else None
     if out is not None:
-        check_format(out)
+        outputs += camera_files(beside, f"the camera of {Path(out).name}")
     scene = read_cube(cube, _expected_size(mask, camera, bands, binning), counts=True)
     check_finite(scene.values, name)
     if not 1 <= binning <= min(scene.values.shape[:2]):
@@ -59,8 +64,6 @@ def simulate(
         bands, wavelengths = count, wavelengths if wavelengths is not None else _rising(scene.wavelengths)
     size = (scene.values.shape[0] // binning, scene.values.shape[1] // binning)
     camera = make_camera(mask, camera, bands, step, direction, wavelengths, size, seed)
-    if out is not None:
-        protect_inputs([out], [cube, *camera.files])
     operator = camera.operator()
     if size != operator.scene_shape:
         ratio = scene.values.shape[0] / operator.scene_shape[0]
@@ -69,15 +72,16 @@ def simulate(
             f"{name} is {times(size)} pixels, but the camera sees {times(operator.scene_shape)}. "
             + (f"Give --bin {ratio:g}." if divides else "Crop the cube or the mask to the other's size.")
         )
-    planes = binned(_resampled(scene, camera.wavelengths, name), binning)
-    frames = operator(torch.from_numpy(np.require(planes, np.float32, ["C", "W"]))[None])
-    if noise := noise or camera.noise:
-        frames = noise(frames, torch.Generator().manual_seed(seed))
-    frame = camera.sensor.expose(frames[0].numpy())
-    if out is not None:
-        write(out, frame)
-        if generated:
-            camera.write(beside := Path(out).with_suffix(".camera.toml"))
+    with claim(outputs, [cube, *camera.files], force):
+        planes = binned(_resampled(scene, camera.wavelengths, name), binning)
+        frames = operator(torch.from_numpy(np.require(planes, np.float32, ["C", "W"]))[None])
+        if noise := noise or camera.noise:
+            frames = noise(frames, torch.Generator().manual_seed(seed))
+        frame = camera.sensor.expose(frames[0].numpy())
+        if out is not None:
+            write(out, frame)
+        if beside:
+            camera.write(beside)
             logger.info("The mask is a generated one. To reconstruct, give --camera %s", beside)
     return frame
 
@@ -112,5 +116,5 @@ def _resampled(scene: Cube, wanted: Sequence[float], name: str) -> Floats:
     low, high = min(scene.wavelengths), max(scene.wavelengths)
     if wanted[0] < low - 1 or wanted[-1] > high + 1:
         raise CassiError(f"{name} covers {low:g}–{high:g} nm alone. Give --wavelengths within that range.")
-    logger.info("Resampling %d bands at %g–%g nm to the camera's %d.", count, low, high, len(wanted))
+    logger.warning("Resampling %d bands at %g–%g nm to the camera's %d.", count, low, high, len(wanted))
     return np.tensordot(resampling_matrix(scene.wavelengths, wanted), scene.values, (1, 2))

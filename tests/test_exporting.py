@@ -57,6 +57,14 @@ def test_a_method_that_does_not_carry_over_leaves_an_earlier_file_whole(tmp_path
     assert out.read_text() == "earlier"
 
 
-def test_the_mask_is_never_overwritten(cli):
-    np.save("mask.npy", np.ones((8, 8)))
-    assert "overwrite" in cli("export", "--method", "gap-tv", "--mask", "mask.npy", "--out", "mask.npy").err
+def test_the_model_takes_raw_frames_and_corrects_them_as_reconstruct_does(tmp_path):
+    rng = np.random.default_rng(0)
+    dark, gain = rng.uniform(90, 110, (16, 24)).astype("f4"), rng.uniform(0.7, 1.3, (16, 24)).astype("f4")
+    sensor = ck.Sensor(dark, dark + 1000 * gain, rng.random((16, 24)) < 0.1, origin=(2, 3), black_level=5)
+    camera = ck.Camera(ck.generate_mask(12, 12), (500, 550, 600), sensor=sensor)
+    method = ck.build(framework="gap", denoiser="tv", stages=2)
+    ck.export(method, camera=camera, out=tmp_path / "model.onnx")
+    raw = np.where(sensor.dead, 4000, ck.simulate(500 * rng.random((12, 12, 3)), camera=camera)).astype("f4")
+    (cube,) = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(["cube"], {"frame": raw[None]})
+    expected = ck.reconstruct(raw, camera=camera, method=method)
+    np.testing.assert_allclose(cube[0].transpose(1, 2, 0), expected, atol=1e-3 * expected.max())

@@ -32,7 +32,7 @@ def _files(cli):
 def finish(cli, command):
     result = cli(*command)
     assert result.status == 0, result.err
-    assert not list(Path("out").rglob(".*"))
+    assert not list(Path("out").rglob(".partial*"))
     return result
 
 

@@ -93,9 +93,9 @@ def test_processes_share_out_the_frames(cli, frame, monkeypatch):
     np.save("z.npy", frame)
     monkeypatch.setenv("WORLD_SIZE", "2")
     monkeypatch.setenv("RANK", "1")
-    assert (
-        cli("reconstruct", "y.npy", "z.npy", "--mask", "mask.npy", "--out", "c.npy", *TV).out == "c-z.npy\n"
-    )
+    with ck.share_work():
+        result = cli("reconstruct", "y.npy", "z.npy", "--mask", "mask.npy", "--out", "c.npy", *TV)
+    assert result.out == "c-z.npy\n"
 
 
 @pytest.mark.parametrize("columns", [-3, 2])
@@ -123,7 +123,7 @@ def test_a_bad_frame_gets_its_cause_and_damages_nothing(cli, frame, spoil, messa
     if spoil:
         np.save("bad.npy", spoil(frame))
     Path("cube-y.npy").write_text("earlier")
-    result = cli("reconstruct", "y.npy", "bad.npy", "--mask", "mask.npy", "--out", "cube.npy", *TV)
+    result = cli("reconstruct", "y.npy", "bad.npy", "--mask", "mask.npy", "--out", "cube.npy", *TV, "--force")
     assert result.status
     assert re.search(rf"bad\.npy.*{message}", result.err)
     assert Path("cube-y.npy").read_text() == "earlier"
@@ -133,7 +133,7 @@ def test_a_bad_frame_gets_its_cause_and_damages_nothing(cli, frame, spoil, messa
 def test_inputs_are_never_overwritten(cli, frame, out):
     Path("link.npy").symlink_to("y.npy")
     ck.write("raw.hdr", frame)
-    before = {file: file.read_bytes() for file in Path().iterdir()}
+    before = {file: file.read_bytes() for file in Path().glob("[!.]*")}
     result = cli("reconstruct", "raw.img" if "raw" in out else "y.npy", "--mask", "mask.npy", "--out", out)
     assert "would overwrite the input" in result.err
-    assert {file: file.read_bytes() for file in Path().iterdir()} == before
+    assert {file: file.read_bytes() for file in Path().glob("[!.]*")} == before

@@ -161,12 +161,18 @@ def test_a_pair_takes_the_shipped_weights_and_their_stage_count():
 
 
 @pytest.mark.parametrize(
-    ("bands", "step", "expected"), [(28, 2, "default"), (31, 1.5, "default"), (100, 1, "gap-tv")]
+    ("bands", "step", "first", "last"), [(28, 2, 900, 1700), (4, 0.5, 450, 650), (100, 1, 430, 860)]
 )
-def test_the_best_method_that_fits_is_chosen(bands, step, expected):
-    method, passed_over = choose(ck.SingleDisperser(torch.rand(8, 8), bands, step))
-    assert method.name == expected
-    assert bool(passed_over) == (expected != "default")
+def test_default_is_chosen_beyond_its_training_since_it_still_wins(bands, step, first, last):
+    wavelengths = torch.linspace(first, last, bands)
+    operator = ck.SingleDisperser(ck.generate_mask(32, 64), bands, step, wavelengths=wavelengths)
+    cube = torch.from_numpy(ck.generate_scene(32, 64, torch.linspace(450, 650, bands).tolist()))[None]
+    method, passed_over = choose(operator)
+    assert (method.name, passed_over) == ("default", [])
+    ours, other = (
+        (ck.Runner(m)(operator(cube), operator) - cube).norm() for m in (method, ck.load("gap-tv"))
+    )
+    assert ours < other
 
 
 @pytest.mark.parametrize(
@@ -191,3 +197,7 @@ assert not {"numba", "timm", "matplotlib", "colour", "torch._dynamo"} & set(sys.
 assert settings() == before
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_a_mask_per_band_with_no_dispersion_is_a_dual_disperser():
+    assert choose(ck.SingleDisperser(torch.rand(28, 8, 8), step=0))[0].name == "gap-tv"

@@ -17,6 +17,7 @@ from cassikit.benchmark.workload import Workload
 from cassikit.datasets.catalogue import locate
 from cassikit.errors import CassiError
 from cassikit.metrics import check_definition
+from cassikit.outputs import HIDDEN
 from cassikit.pictures.report import check_figure_format, file_stems
 from cassikit.pictures.tables import write_text
 from cassikit.runtime.device import describe_device, pick_device
@@ -40,7 +41,7 @@ class _Job:
     @property
     def marker(self) -> Path:
         """It is left behind if the process dies during this run."""
-        return self.folder / "running"
+        return self.folder / HIDDEN / "running"
 
 
 def compare(
@@ -51,6 +52,7 @@ def compare(
     precision: str = "auto",
     compile: str = "auto",
     figures: str = "png",
+    force: bool = False,
     **changes: Any,
 ) -> Comparison:
     """Run an experiment file in the folder `out`, or resume it there. `changes` replace the file's fields.
@@ -65,10 +67,19 @@ def compare(
     out, jobs = Path(out), _jobs(plan, Path(out))
     geometry = plan.model_dump(include={"bands", "step", "direction", "wavelengths"})
     workload = Workload.make(
-        plan.test, plan.scenes, plan.bin, plan.crop, plan.mask, plan.camera, geometry, plan.noise, 0
+        plan.test,
+        plan.scenes,
+        plan.bin,
+        plan.crop,
+        plan.mask,
+        plan.camera,
+        geometry,
+        plan.noise,
+        0,
+        plan.scale,
     )
     runtime = {"device": device, "precision": precision, "compile": compile}
-    training = _training_flags(plan, workload) | runtime
+    training = _training_flags(plan, workload) | runtime | {"force": force}
     machine = describe_device(pick_device(device))
     comparison = Comparison(protocol=workload.prepare(plan.metric), machine=machine, experiment=plan)
     scorer = Scorer(
@@ -78,7 +89,18 @@ def compare(
         partial(Runner, device=device, precision=precision, compile=compile),
         pictured=1,
     )
+    plates = ["training", "quality-time", "scene"]
+    with outputs.report_folder(out, plates, figures, [], [experiment, *workload.files], force):
+        _fill(comparison, jobs, training, scorer, out)
+        if rank() == 0:
+            write_leaderboard(comparison, scorer.pictures, out, figures)
+    return comparison
 
+
+def _fill(
+    comparison: Comparison, jobs: list[_Job], training: dict[str, Any], scorer: Scorer, out: Path
+) -> None:
+    """Add each job's row, saving the results as each one ends."""
     for place, job in enumerate(jobs, 1):
         if rank() == 0:
             logger.info("[%d/%d] %s", place, len(jobs), job.label)
@@ -95,9 +117,6 @@ def compare(
                 outputs.write_records(comparison, out)
     if not comparison.results:
         raise CassiError(outputs.failure_message(comparison.failures))
-    if rank() == 0:
-        write_leaderboard(comparison, scorer.pictures, out, figures)
-    return comparison
 
 
 def _jobs(plan: Experiment, out: Path) -> list[_Job]:
@@ -116,7 +135,7 @@ def _jobs(plan: Experiment, out: Path) -> list[_Job]:
 
 
 def _training_flags(plan: Experiment, workload: Workload) -> dict[str, Any]:
-    flags = plan.model_dump(include={"recipe", "batch", "patch"})
+    flags = plan.model_dump(include={"recipe", "batch", "patch", "scale"})
     # Some networks learn the mask into their weights, so all train on the one that they are tested on.
     flags["camera"] = workload.case(0).camera
     tested = {scene.sha256: scene for scene in workload.scenes}

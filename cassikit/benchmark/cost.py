@@ -52,11 +52,9 @@ class Meter:
 
     def _strip(self, y: Tensor, operator: Operator, rows: int) -> tuple[Tensor, Operator]:
         """The first rows of a frame with their camera, or all of it where the method needs that."""
-        upright = operator.upright()
-        if upright.separate_rows and not self.runner.compiled and self.runner.method.network.reads_mask:
-            strip = upright.rows(slice(rows))
-            if self.runner.method.misfit(strip) is None:
-                return operator.turn(y)[:, :rows], strip
+        method, strip = self.runner.method, operator.upright().rows(slice(rows))
+        if strip and not self.runner.compiled and method.network.reads_mask and method.misfit(strip) is None:
+            return operator.turn(y)[:, :rows], strip
         return y, operator
 
     def _count(self, y: Tensor, operator: Operator) -> float:

@@ -73,6 +73,7 @@ class Experiment(_Strict):
     patch: PositiveInt | None = None
     bin: PositiveInt | None = None
     scenes: PositiveInt | None = None
+    scale: PositiveFloat | None = None
     crop: bool = False
     mask: str | None = None
     camera: str | None = None

@@ -1,15 +1,17 @@
 """A benchmark's results as tables and files."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 from cassikit.benchmark.results import Failure, Results, Row, Score
 from cassikit.errors import CassiError
+from cassikit.outputs import Output, claim, locked
 from cassikit.pictures.report import Plate, file_stems, write_report
 from cassikit.pictures.snapshots import Snapshot, Viewpoint
 from cassikit.pictures.tables import Table, number, write_csv, write_text
-from cassikit.runtime.distributed import rank
+from cassikit.runtime.distributed import collect, rank
 
 Pictures = Mapping[str, tuple[Viewpoint, Mapping[str, Snapshot]]]
 SCORE_HEADER = ("PSNR, dB", "SSIM", "SAM, °", "Seconds")
@@ -76,7 +78,7 @@ def conclude(results: Results, shown: Sequence[Table] | None) -> None:
     if rank() > 0:
         return
     if shown is None:
-        print(results.model_dump_json(indent=2))
+        print(json.dumps(json.loads(results.model_dump_json()), indent=2))  # In ASCII, for any code page.
     for table in reversed(shown or []):  # The means go last, where the eye ends.
         table.show()
     if results.failures:
@@ -87,6 +89,28 @@ def failure_message(failures: Sequence[Failure]) -> str:
     """Each different error once."""
     errors = dict.fromkeys(failure.error for failure in failures)
     return "\n".join([f"No row for {', '.join(failure.method for failure in failures)}.", *errors])
+
+
+@contextmanager
+def report_folder(
+    out: Path,
+    plates: Iterable[str],
+    format: str,
+    others: Iterable[Path],
+    inputs: Iterable[object],
+    force: bool,
+) -> Iterator[None]:
+    """Lock a folder, and claim a report's files in it: the tables, these plates and any others."""
+    files = [out / name for name in ("results.json", "results.csv", "table.tex", "report.html")]
+    files += [*others, *(out / "figures" / f"{stem}.{format}" for stem in plates)]
+    claimed = claim((Output(file, "a benchmark's output") for file in files), inputs, force)
+    with claimed, locked(out) if rank() == 0 else nullcontext():
+        collect([None])  # No process writes until all have looked.
+        yield
+
+
+def scene_stem(name: str) -> str:
+    return f"scene-{name}"
 
 
 def write_records(results: Results, out: Path) -> None:
@@ -116,7 +140,7 @@ def write_bench_report(results: Results, pictures: Pictures, out: Path, format: 
     def plates() -> Iterator[Plate]:
         yield from speed_plate(results.results)
         for name, stem in file_stems(pictures).items():
-            yield Plate(f"scene-{stem}", name, scene_figure(*pictures[name]))
+            yield Plate(scene_stem(stem), name, scene_figure(*pictures[name]))
 
     write_report(out, "CASSI benchmark", tables(results), plates(), footer(results), format)
 

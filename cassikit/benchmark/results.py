@@ -78,6 +78,7 @@ class Protocol(BaseModel):
 
     data: str | None
     bin: int
+    scale: float | None = None
     mask: str | None
     operator: str
     step: float | None

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from cassikit.assembly import Factory
-from cassikit.atomic import atomic
 from cassikit.benchmark import outputs
 from cassikit.benchmark.entrants import AnyMethod, Entrant, OneOrMore, gather, listed
 from cassikit.benchmark.published import difference, published_rows
@@ -17,7 +16,7 @@ from cassikit.benchmark.workload import Workload
 from cassikit.camera.flags import Wavelengths
 from cassikit.camera.model import Camera
 from cassikit.errors import CassiError
-from cassikit.files.api import protect_inputs, write
+from cassikit.files.api import write
 from cassikit.files.sources import Source
 from cassikit.metrics import check_definition
 from cassikit.operators.noise import Noise
@@ -47,6 +46,7 @@ def bench(
     data: Name | None = None,
     scenes: int | None = None,
     binning: int | None = None,
+    scale: float | None = None,
     crop: bool = False,
     mask: Source | None = None,
     camera: Name | Camera | None = None,
@@ -64,6 +64,7 @@ def bench(
     out: Name | None = None,
     save_cubes: bool = False,
     figures: str = "png",
+    force: bool = False,
 ) -> Results:
     """Score methods on scenes. The arguments are the flags of `cassikit bench`.
 
@@ -81,7 +82,7 @@ def bench(
         raise CassiError("--save-cubes needs a folder to save them in. Give --out DIR.")
     machine = describe_device(pick_device(device))
     flags = {"bands": bands, "step": step, "direction": direction, "wavelengths": wavelengths}
-    workload = Workload.make(data, scenes, binning, crop, mask, camera, flags, noise, seed)
+    workload = Workload.make(data, scenes, binning, crop, mask, camera, flags, noise, seed, scale)
     methods, others = listed(method), (listed(framework), listed(denoiser), listed(weights), listed(cubes))
     if not methods and not any(others):
         methods = [choose(workload.camera.operator())[0].name]
@@ -98,14 +99,22 @@ def bench(
 
     make_runner = partial(Runner, device=device, precision=precision, compile=compile)
     scorer = Scorer(workload, metric, untrained, make_runner, 0 if out is None else PICTURED_SCENES)
-    out = None if out is None else Path(out)
-    if out:
-        with atomic(out / "results.json"):  # A folder that cannot be written is found before the work.
-            pass
-    folders = _cube_folders(out, entrants, workload) if out and save_cubes else {}
-    _fill(results, entrants, scorer, out if rank() == 0 else None, folders)
-    if out and rank() == 0:
-        outputs.write_bench_report(results, scorer.pictures, out, figures)
+    if out is None:
+        _fill(results, entrants, scorer, None, {})
+        return results
+    out = Path(out)
+    folders = _cube_folders(out, entrants) if save_cubes else {}
+    names = [f"{stem}.npy" for stem in file_stems(workload.names).values()]
+    truths = [out / "cubes" / TRUTH / name for name in names] if save_cubes else []
+    cube_files = [*truths, *(folder / name for folder in folders.values() for name in names)]
+    plates = ["quality-time", *map(outputs.scene_stem, file_stems(workload.names[:PICTURED_SCENES]).values())]
+    inputs = [*workload.files, *(entrant.source for entrant in entrants)]
+    with outputs.report_folder(out, plates, figures, cube_files, inputs, force):
+        for index in workload.share if save_cubes else ():
+            write(truths[index], workload.case(index).truth.permute(1, 2, 0))
+        _fill(results, entrants, scorer, out if rank() == 0 else None, folders)
+        if rank() == 0:
+            outputs.write_bench_report(results, scorer.pictures, out, figures)
     return results
 
 
@@ -133,14 +142,7 @@ def _fill(
         raise CassiError(outputs.failure_message(results.failures))
 
 
-def _cube_folders(out: Path, entrants: list[Entrant], workload: Workload) -> dict[str, Path]:
-    """Where each row's cubes go. The true cubes are saved now."""
+def _cube_folders(out: Path, entrants: list[Entrant]) -> dict[str, Path]:
+    """Where each row's cubes go."""
     running = [entrant.label for entrant in entrants if not isinstance(entrant.source, Path)]
-    folders = {label: out / "cubes" / stem for label, stem in file_stems(running, taken=[TRUTH]).items()}
-    files = [f"{stem}.npy" for stem in file_stems(workload.names).values()]
-    inputs = [entrant.source for entrant in entrants] + [scene.path for scene in workload.scenes]
-    truth = out / "cubes" / TRUTH
-    protect_inputs([folder / file for folder in (truth, *folders.values()) for file in files], inputs)
-    for index in workload.share:
-        write(truth / files[index], workload.case(index).truth.permute(1, 2, 0))
-    return folders
+    return {label: out / "cubes" / stem for label, stem in file_stems(running, taken=[TRUTH]).items()}

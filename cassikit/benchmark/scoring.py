@@ -16,7 +16,7 @@ from cassikit.benchmark.cost import Meter
 from cassikit.benchmark.entrants import Entrant, departures
 from cassikit.benchmark.results import METRICS, Row, SceneScore, Score
 from cassikit.benchmark.workload import Case, Workload
-from cassikit.errors import CassiError
+from cassikit.errors import OUT_OF_MEMORY, CassiError, is_out_of_memory
 from cassikit.files.api import read_cube, write
 from cassikit.files.stored import times
 from cassikit.method import Method
@@ -25,6 +25,7 @@ from cassikit.pictures.snapshots import Snapshot, Viewpoint
 from cassikit.progress import progress_bar
 from cassikit.runtime.distributed import collect
 from cassikit.runtime.runner import Runner
+from cassikit.runtime.state import seeded
 from cassikit.scenes.folder import find_scenes
 from cassikit.selection import Selection
 
@@ -57,8 +58,7 @@ class Scorer:
         facts: dict[str, Any] = {}
         problems = []
         try:
-            with torch.random.fork_rng(devices=[]):
-                torch.manual_seed(self.workload.seed)
+            with seeded(self.workload.seed):
                 facts = self._run(entrant, save_in, outcomes)
         except Exception as error:
             logger.debug("%s failed", entrant.label, exc_info=True)
@@ -130,6 +130,8 @@ def describe(error: Exception, label: str) -> str:
     """A user's mistake as it is. For a fault in a method's code, also the last place outside torch."""
     if isinstance(error, CassiError):
         return str(error)
+    if is_out_of_memory(error):
+        return f"{label}: {OUT_OF_MEMORY}"
     frames = traceback.extract_tb(error.__traceback__)
     place = next(frame for frame in reversed(frames) if "torch" not in Path(frame.filename).parts)
     return f"{label} failed at {place.filename}:{place.lineno}: {type(error).__name__}: {error}"

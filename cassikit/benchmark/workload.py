@@ -28,6 +28,7 @@ from cassikit.progress import progress_bar
 from cassikit.runtime.distributed import collect, rank, share
 from cassikit.scenes.folder import Scene, binned, find_scenes
 from cassikit.scenes.generated import generate_scene
+from cassikit.scenes.scale import on_one_scale
 
 logger = logging.getLogger(__name__)
 
@@ -60,6 +61,7 @@ class Workload:
     binning: int
     crop: bool
     seed: int
+    scale: float | None = None
 
     @classmethod
     def make(
@@ -73,6 +75,7 @@ class Workload:
         geometry: Mapping[str, Any],
         noise: str | Noise | None,
         seed: int,
+        scale: float | None = None,
     ) -> Self:
         """From flags. `geometry` holds those of `make_camera`. A named data set brings its own mask."""
         folder, dataset = (None, None) if data is None else locate(data)
@@ -84,13 +87,15 @@ class Workload:
         if noise is not None:
             made = replace(made, noise=Noise.parse(noise) if isinstance(noise, str) else noise)
         name = None if given is None else str(given) if path_of(given) else "(in memory)"
-        return cls(made, name, folder, count, 1 if binning is None else binning, crop, seed)
+        return cls(made, name, folder, count, 1 if binning is None else binning, crop, seed, scale)
 
     def __post_init__(self) -> None:
         for flag, value in (("--scenes", self.count), ("--bin", self.binning)):
             if value is not None and value < 1:
                 raise CassiError(f"{flag} {value} is not allowed. Give 1 or more.")
-        self.scenes: list[Scene] = find_scenes(self.data)[: self.count] if self.data else []
+        self.scenes: list[Scene] = (
+            on_one_scale(find_scenes(self.data), self.scale)[: self.count] if self.data else []
+        )
         generated = [f"generated-{index + 1}" for index in range(self.count or GENERATED_COUNT)]
         self.names = [scene.name for scene in self.scenes] or generated
         #: The indices of the scenes that this process runs.
@@ -98,10 +103,15 @@ class Workload:
         self._size = self.camera.operator().scene_shape
         self._kept: dict[int, Case] = {}
 
+    @property
+    def files(self) -> list[Path]:
+        """What it reads, which no output may replace."""
+        return [*self.camera.files, *(scene.path for scene in self.scenes)]
+
     def prepare(self, definition: str) -> Protocol:
         """Read every scene, so that a bad one is found before any method runs."""
         if self.data is None and rank() == 0:
-            logger.info("These scenes are generated. Give --data DIR for real ones.")
+            logger.warning("These scenes are generated. Give --data DIR for real ones.")
         records = []
         with progress_bar() as bar:
             for index in bar.track(self.share, description="Reading scenes"):
@@ -119,6 +129,7 @@ class Workload:
         return Protocol(
             data=str(self.data) if self.data else None,
             bin=self.binning,
+            scale=max((scene.scale for scene in self.scenes if scene.scale), default=None),
             mask=self.mask,
             operator=camera.kind,
             step=camera.step if even else None,

@@ -52,10 +52,7 @@ class Evidence(NamedTuple):
 
 def start_search(captures: Sequence[Capture], camera: Camera) -> Search:
     turn = SingleDisperser([[1.0]], 1, direction=camera.direction).turn
-    frames = [
-        (turn(frame), turn(torch.ones_like(frame) if valid is None else valid))
-        for frame, valid, _ in captures
-    ]
+    frames = [(turn(capture.frame), turn(capture.weights)) for capture in captures]
     masks = turn(as_float_tensor(camera.mask.reshape(-1, *camera.mask.shape[-2:])))
     shifts = torch.tensor(camera.band_shifts)
     patches = Patches.cut(frames, masks, torch.tensor(camera.response or [1.0] * camera.bands), camera.lag)
@@ -134,7 +131,9 @@ def changed(camera: Camera, search: Search, change: Tensor) -> Camera:
 
 def estimate_noise(search: Search, change: Tensor, peak: float) -> Noise:
     """The noise, from the plainest patches. Fine texture counts as noise, so it errs high."""
-    patches = search.patches.select(torch.arange(min(len(search.patches), _POOL)))
+    # Unlit patches show the read noise alone, whichever law the light follows.
+    light = search.patches.values.mean((1, 2))
+    patches = search.patches.select((light > 0.02 * light.max()).nonzero()[:_POOL, 0])
     # The two differences sum the noise of four pixels.
     variances = patches.fit(patches.images(search.geometry(change))).variances / 4
     light = patches.values.mean((1, 2)).clamp_min(1e-6)

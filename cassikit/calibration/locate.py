@@ -9,10 +9,11 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from cassikit.calibration.search import REACH
-from cassikit.camera.capture import SLACK, Capture, check_fit, fits, read_capture
+from cassikit.camera.capture import SLACK, Capture, fits
 from cassikit.camera.laser import lit_region
-from cassikit.camera.model import HEADINGS, SINGLE_DISPERSER, Camera
-from cassikit.files.sources import Source
+from cassikit.camera.model import SINGLE_DISPERSER, Camera
+from cassikit.operators.base import Operator
+from cassikit.operators.directions import DIRECTIONS
 from cassikit.operators.single import SingleDisperser
 
 logger = logging.getLogger(__name__)
@@ -22,9 +23,8 @@ logger = logging.getLogger(__name__)
 _SEEN, _FOUND = 6, 8
 
 
-def place(source: Source, camera: Camera) -> Camera:
-    """The camera, checked against a frame. If that shows more sensor than scene, it gets an `origin`."""
-    capture = read_capture(source, camera)
+def place(capture: Capture, camera: Camera) -> Camera:
+    """The camera as it is or, if the capture shows more sensor than scene, with an `origin`."""
     shape = tuple(capture.frame.shape)
     if camera.sensor.origin is None and camera.kind == SINGLE_DISPERSER and not fits(shape, camera):
         found = camera
@@ -33,14 +33,12 @@ def place(source: Source, camera: Camera) -> Camera:
             found = replace(camera, mask=camera.mask[..., rows, columns])
         spare = [side - own for side, own in zip(shape, found.frame_shape, strict=True)]
         # Spare pixels along the dispersion alone more likely mean another band count or step.
-        across = spare[HEADINGS[camera.direction].index(0)]
+        across = spare[DIRECTIONS[camera.direction].index(0)]
         if min(spare) >= -SLACK and across > 0 and (origin := _origin(capture, found)):
-            logger.info(
+            logger.warning(
                 "%s is larger than the scene, which starts at row %d, column %d.", capture.name, *origin
             )
             camera = replace(found, sensor=replace(camera.sensor, origin=origin))
-            capture = read_capture(source, camera)
-    check_fit(capture, camera)
     return camera
 
 
@@ -59,13 +57,35 @@ def shows_pattern(capture: Capture, camera: Camera) -> bool:
     return False
 
 
+def white_match(capture: Capture, camera: Camera) -> list[tuple[float, float]]:
+    """How strongly each exposure shows a white scene's pattern, and its negative, in standard deviations."""
+
+    def detail(image: Tensor) -> Tensor:
+        image = camera.along_rows(image)
+        return image - F.avg_pool2d(image[None], (15, 1), 1, (7, 0), count_include_pad=False)[0]
+
+    matches = []
+    for frame, operator in capture.operator(camera).measurements(capture.frame / capture.frame.abs().max()):
+        white = white_frame(operator.replace(valid=None))
+        gaps = torch.ones_like(frame) - operator.keep_valid(torch.ones_like(frame))
+        match = _matched(detail(frame + gaps * frame.mean()) * camera.along_rows(1 - gaps), detail(white))
+        near = match.roll((REACH, REACH), (0, 1))[: 2 * REACH + 1, : 2 * REACH + 1]
+        if near.isfinite().all():  # An exposure through no mask has no pattern to show.
+            matches.append((float(near.max()), -float(near.min())))
+    return matches
+
+
+def white_frame(operator: Operator) -> Tensor:
+    """The frame of a scene of ones."""
+    return operator(torch.ones(1, 1, 1, 1).expand(1, operator.bands, *operator.scene_shape))[0]
+
+
 def _origin(capture: Capture, camera: Camera) -> tuple[int, int] | None:
     """Where the frame is most like that of a white scene, if any place stands out."""
-    operator = camera.operator()
-    white = operator(torch.ones(1, 1, 1, 1).expand(1, camera.bands, *operator.scene_shape))[0]
-    along = 1 - HEADINGS[camera.direction].index(0)
-    match = _correlation(capture.frame.transpose(along, 1), white.transpose(along, 1), camera.lag)
-    match = match.transpose(along, 1)
+    white = white_frame(camera.operator())
+    match = camera.along_rows(
+        _correlation(camera.along_rows(capture.frame), camera.along_rows(white), camera.lag)
+    )
     rows, columns = (max(side - own, 0) + 1 for side, own in zip(match.shape, white.shape, strict=True))
     possible = match[:rows, :columns]
     return divmod(int(possible.argmax()), columns) if possible.max() > _FOUND else None
@@ -78,10 +98,13 @@ def _correlation(frame: Tensor, template: Tensor, lag: int) -> Tensor:
         detail = F.pad(image[:, lag:] - image[:, :-lag], (lag, 0)) if lag else image
         return F.pad(detail.diff(dim=0), (0, 0, 1, 0))
 
+    return _matched(fine_detail(frame / frame.max()), fine_detail(template))
+
+
+def _matched(detail: Tensor, template: Tensor) -> Tensor:
     # Each part of the frame gets much the same say, however bright it is.
-    detail = fine_detail(frame / frame.max())
     strength = F.avg_pool2d(detail.abs()[None], (1, 15), 1, (0, 7))[0]
     detail = detail / (strength + strength.mean())
-    spectra = torch.fft.rfft2(detail) * torch.fft.rfft2(fine_detail(template), detail.shape).conj()
+    spectra = torch.fft.rfft2(detail) * torch.fft.rfft2(template, detail.shape).conj()
     match = torch.fft.irfft2(spectra, detail.shape)
     return match / (match.abs().median() / 0.6745)

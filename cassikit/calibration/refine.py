@@ -3,31 +3,34 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 
 from cassikit.calibration import geometry
-from cassikit.calibration.locate import place, shows_pattern
+from cassikit.calibration.locate import place
+from cassikit.calibration.offsets import without_black_level, without_mask_offset
 from cassikit.calibration.patches import COLUMNS, ROWS
+from cassikit.calibration.screening import screen
 from cassikit.calibration.search import Search
+from cassikit.camera.alignment import Alignment
 from cassikit.camera.capture import Capture, as_list, check_fit, read_capture
-from cassikit.camera.file import check_camera_path
+from cassikit.camera.file import camera_files
 from cassikit.camera.flags import Wavelengths, camera_for
 from cassikit.camera.model import SINGLE_DISPERSER, Camera
 from cassikit.errors import CassiError
 from cassikit.files.sources import PathLike, Source
+from cassikit.outputs import claim
 
 logger = logging.getLogger(__name__)
 
 # In the units of `Evidence`. A camera that is right shows under 0.02, and one a quarter-pixel off over 0.1.
-_SUSPECT, _CLEAR = 0.05, 0.08
-_SLIPS = {
-    "mirrored left to right": lambda mask: mask[..., ::-1],
-    "mirrored top to bottom": lambda mask: mask[..., ::-1, :],
-    "turned by 180°": lambda mask: mask[..., ::-1, ::-1],
-    "transposed": lambda mask: np.swapaxes(mask, -1, -2),
-}
+_CLEAR = 0.08
+# A rough change is worth refining if it shows this share of the gain that is needed.
+_SUSPECT = 0.625
+# Against a camera that was fitted to several frames, one of them alone still shows a gain of up to 0.05.
+_OVERRULING = 0.15
+#: Of a longer series, this many frames are pooled.
+MOST_POOLED = 8
 
 
 def calibrate(
@@ -40,6 +43,7 @@ def calibrate(
     direction: str | None = None,
     wavelengths: Wavelengths | None = None,
     out: PathLike | None = None,
+    force: bool = False,
 ) -> Camera:
     """The camera as its frames show it: the mask's shift, rotation and blur, the step and tilt, the noise.
 
@@ -47,20 +51,50 @@ def calibrate(
     """
     sources = as_list(frames)
     camera = camera_for(sources, mask, camera, bands, step, direction, wavelengths)
-    if out is not None:
-        check_camera_path(Path(out), camera, *sources)
-    camera = place(sources[0], camera)
-    captures = [read_capture(source, camera) for source in sources]
-    for capture in captures[1:]:
-        check_fit(capture, camera)
-    camera = refine(captures, camera)
-    if out is not None:
-        camera.write(out)
+    with claim(camera_files(out), [*sources, *camera.files], force):
+        camera, pooled = read_series(sources, camera, force, len(sources))
+        camera = fit_camera(list(pooled.values()), camera, True)
+        if out is not None:
+            camera.write(out)
     return camera
 
 
-def refine(captures: Sequence[Capture], camera: Camera) -> Camera:
-    """The camera that best explains the captures, with their noise."""
+def read_series(
+    sources: Sequence[Source], camera: Camera, force: bool, count: int = MOST_POOLED
+) -> tuple[Camera, dict[int, Capture]]:
+    """Check every frame. Give the camera, placed on the sensor, and so many of the captures by index."""
+    first = read_capture(sources[0], camera)
+    placed, pooled = place(first, camera), {}
+    kept = set(np.linspace(0, len(sources) - 1, count).round().astype(int).tolist())
+    for index, source in enumerate(sources):
+        capture = first if index == 0 and placed is camera else read_capture(source, placed)
+        check_fit(capture, placed)
+        screen(capture, placed, force)
+        if index in kept:
+            pooled[index] = capture
+    return placed, pooled
+
+
+def fit_camera(captures: Sequence[Capture], camera: Camera, always: bool) -> Camera:
+    """The camera that best explains the captures. Unless `always`, it changes only if it is clearly off."""
+    levelled = [without_black_level(capture, camera)[0] for capture in captures]
+    if always:
+        fitted = _refine(levelled, camera)
+    else:
+        fitted = _correct_if_clear(
+            levelled, camera, _CLEAR if camera.alignment == Alignment() else _OVERRULING
+        )
+    if fitted is not camera:
+        levelled = [without_black_level(capture, fitted)[0] for capture in captures]
+    return without_mask_offset(levelled, fitted)
+
+
+def overrule_if_clear(capture: Capture, camera: Camera) -> Camera:
+    """A series' camera as it is, unless this one frame flatly contradicts it, as after a knock."""
+    return _correct_if_clear([without_black_level(capture, camera)[0]], camera, _OVERRULING)
+
+
+def _refine(captures: Sequence[Capture], camera: Camera) -> Camera:
     if camera.kind != SINGLE_DISPERSER:
         raise CassiError(f"Only a single disperser can be calibrated from its frames, not a {camera.kind}.")
     search = _search(captures, camera)
@@ -69,8 +103,6 @@ def refine(captures: Sequence[Capture], camera: Camera) -> Camera:
             f"{captures[0].name} has too few lit pixels to calibrate from. Give frames in which the scene "
             "fills at least 64×64 pixels, or several frames."
         )
-    if not any(shows_pattern(capture, camera) for capture in captures):
-        raise CassiError(_no_pattern(captures[0], camera))
     change = geometry.settle(search, geometry.glance(search))
     noise = geometry.estimate_noise(search, change, float(captures[0].frame.abs().max()))
     refined = replace(geometry.changed(camera, search, change), noise=noise)
@@ -78,24 +110,20 @@ def refine(captures: Sequence[Capture], camera: Camera) -> Camera:
     return refined
 
 
-def correct_if_clear(capture: Capture, camera: Camera) -> Camera:
-    """The camera as it is, unless a quick look at the capture shows that it is clearly off."""
-    search = _search([capture], camera) if camera.kind == SINGLE_DISPERSER else None
+def _correct_if_clear(captures: Sequence[Capture], camera: Camera, least_gain: float) -> Camera:
+    search = _search(captures, camera) if camera.kind == SINGLE_DISPERSER else None
     if search is None:
         return camera
-    if not shows_pattern(capture, camera):
-        logger.warning("Warning: %s", _no_pattern(capture, camera))
-        return camera
     change = geometry.glance(search)
-    if not geometry.weigh(search, change).exceeds(_SUSPECT):
+    if not geometry.weigh(search, change).exceeds(_SUSPECT * least_gain):
         return camera
     change = geometry.settle(search, change)
-    if not geometry.weigh(search, change).exceeds(_CLEAR):
+    if not geometry.weigh(search, change).exceeds(least_gain):
         return camera
     corrected = geometry.changed(camera, search, change)
-    logger.info(
-        "%s does not match the camera as given, which is corrected: %s. --no-calibrate turns this off.",
-        capture.name,
+    logger.warning(
+        "%s not match the camera as given, which is corrected: %s. --no-calibrate turns this off.",
+        f"{captures[0].name} does" if len(captures) == 1 else "The frames do",
         describe(corrected, camera),
     )
     return corrected
@@ -122,15 +150,3 @@ def _search(captures: Sequence[Capture], camera: Camera) -> Search | None:
         return None
     search = geometry.start_search(captures, camera)
     return search if len(search.patches) >= geometry.FEWEST_PATCHES else None
-
-
-def _no_pattern(capture: Capture, camera: Camera) -> str:
-    """Why the frame might not show the mask. One that was saved the wrong way round is an error."""
-    for slip, undo in _SLIPS.items():
-        mask = undo(camera.mask)
-        if mask.shape == camera.mask.shape and shows_pattern(capture, replace(camera, mask=mask)):
-            raise CassiError(f"{capture.name} shows this mask {slip}. Save the mask as the sensor sees it.")
-    return (
-        f"{capture.name} shows no clear trace of this mask's pattern, so its cube cannot be trusted. "
-        "The mask may be another camera's or more than 4 px out of place, or the frame may be very noisy."
-    )

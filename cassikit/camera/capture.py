@@ -3,18 +3,21 @@
 import logging
 import math
 from collections.abc import Sequence
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
-from cassikit.camera.model import HEADINGS, SINGLE_DISPERSER, Camera
+from cassikit.camera.defects import hot_pixels
+from cassikit.camera.model import SINGLE_DISPERSER, Camera
 from cassikit.errors import CassiError
 from cassikit.files.api import read_image
 from cassikit.files.sources import Source, label, path_of
 from cassikit.files.stored import times
 from cassikit.operators.base import Operator
+from cassikit.operators.directions import DIRECTIONS
 
 logger = logging.getLogger(__name__)
 
@@ -23,11 +26,25 @@ SLACK = 5
 
 
 class Capture(NamedTuple):
-    """A corrected frame, and 1 at the pixels that count (`None` if all do). `name` starts messages."""
+    """A corrected frame. `name` starts messages.
+
+    Attributes:
+        valid: 1 at the pixels that count, or `None` if all do.
+        gain: the flat field that it was divided by.
+        saturated, hot: how many pixels were left out as such.
+    """
 
     frame: Tensor
     valid: Tensor | None
     name: str
+    gain: Tensor
+    saturated: int
+    hot: int
+
+    @property
+    def weights(self) -> Tensor:
+        """`valid`, always as an image."""
+        return torch.ones_like(self.frame) if self.valid is None else self.valid
 
     def operator(self, camera: Camera) -> Operator:
         rows, columns = self.frame.shape
@@ -48,30 +65,48 @@ def is_several(frames: object) -> bool:
 
 def read_capture(source: Source, camera: Camera) -> Capture:
     """Read a frame, correct it for the sensor, and cut out the part that the camera's light falls on."""
-    name = label(source, "frame")
-    frame, valid = camera.sensor.correct(read_image(source, "frame"), name)
+    name, sensor = label(source, "frame"), camera.sensor
+    frame, valid, saturated = sensor.correct(read_image(source, "frame"), name)
     if frame.max() <= 0:
         raise CassiError(
             f"{name} holds no light: no usable pixel is above 0. Check the file, and any dark frame."
         )
-    if camera.sensor.origin is not None:
-        (top, left), (rows, columns) = camera.sensor.origin, camera.frame_shape
-        if min(top, left, frame.shape[0] - top - rows, frame.shape[1] - left - columns) < -SLACK:
-            raise CassiError(
-                f"{name} is {times(frame.shape)}, too small for the camera's {rows}×{columns} frame at "
-                f"row {top}, column {left}. Give the whole sensor's frame, or drop the camera's `origin`."
-            )
-        # What falls just off the sensor counts as dead pixels.
-        window = slice(top + SLACK, top + SLACK + rows), slice(left + SLACK, left + SLACK + columns)
-        frame, valid = np.pad(frame, SLACK)[window], np.pad(valid, SLACK)[window]
-    return Capture(torch.from_numpy(frame), None if valid.all() else torch.from_numpy(valid).float(), name)
+    gain = np.broadcast_to(sensor.gain, frame.shape)
+    frame, valid, saturated, gain = (
+        cut_out(image, camera, name) for image in (frame, valid, saturated, gain)
+    )
+    hot = np.zeros_like(valid)
+    if not sensor.keep_hot_pixels:
+        hot = camera.along_rows(hot_pixels(camera.along_rows(frame), camera.lag)) & valid & ~saturated
+    valid = valid & ~saturated & ~hot
+    return Capture(
+        torch.from_numpy(frame * valid),
+        None if valid.all() else torch.from_numpy(valid).float(),
+        name,
+        torch.tensor(gain),
+        int(saturated.sum()),
+        int(hot.sum()),
+    )
+
+
+def cut_out(image: NDArray[Any], camera: Camera, name: str) -> NDArray[Any]:
+    """The camera's frame within an image of the whole sensor. What falls just off the sensor is 0."""
+    if camera.sensor.origin is None:
+        return image
+    (top, left), (rows, columns) = camera.sensor.origin, camera.frame_shape
+    if min(top, left, image.shape[0] - top - rows, image.shape[1] - left - columns) < -SLACK:
+        raise CassiError(
+            f"{name} is {times(image.shape)}, too small for the camera's {rows}×{columns} frame at "
+            f"row {top}, column {left}. Give the whole sensor's frame, or drop the camera's `origin`."
+        )
+    return np.pad(image, SLACK)[top + SLACK : top + SLACK + rows, left + SLACK : left + SLACK + columns]
 
 
 def fits(shape: tuple[int, ...], camera: Camera) -> bool:
     """Whether a frame has the camera's size, or is a few pixels off along the dispersion."""
     return all(
         abs(side - own) <= SLACK * abs(along) * (camera.kind == SINGLE_DISPERSER)
-        for side, own, along in zip(shape, camera.frame_shape, HEADINGS[camera.direction], strict=True)
+        for side, own, along in zip(shape, camera.frame_shape, DIRECTIONS[camera.direction], strict=True)
     )
 
 
@@ -87,7 +122,8 @@ def check_fit(capture: Capture, camera: Camera) -> None:
         f"bands, {spacing} and direction {camera.direction} gives {times(camera.frame_shape)}."
     )
     if fits(shape, camera):
-        logger.info("%s Band 0 keeps its place. (An exact fit: %s.)", sizes, "; or ".join(settings) or "none")
+        exact = "; or ".join(settings) or "none"
+        logger.warning("%s Band 0 keeps its place. (An exact fit: %s.)", sizes, exact)
     elif settings:
         raise CassiError(f"{sizes} It would fit with {'; or '.join(settings)}.")
     else:
@@ -108,7 +144,7 @@ def _settings_that_fit(shape: tuple[int, ...], camera: Camera) -> list[str]:
         return []
     turn = (
         ""
-        if HEADINGS[camera.direction][axis]
+        if DIRECTIONS[camera.direction][axis]
         else f"--direction {('down (or up)', 'right (or left)')[axis]} "
     )
     if math.ceil(max(camera.band_shifts)) == spread:

@@ -1,5 +1,6 @@
 """`camera.toml`."""
 
+import os
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -14,10 +15,11 @@ from cassikit.camera.flags import RANGE, make_camera
 from cassikit.camera.model import SINGLE_DISPERSER, Camera
 from cassikit.camera.sensor import Sensor
 from cassikit.errors import CassiError
-from cassikit.files.api import check_finite, protect_inputs, read_image
+from cassikit.files.api import check_finite, read_image
 from cassikit.files.sources import files_of
 from cassikit.limits import MAX_SIDE
 from cassikit.operators.noise import Noise
+from cassikit.outputs import Output, check_suffix, claim
 from cassikit.spec import read_toml, validate
 
 _Place = Annotated[int, Field(ge=-SLACK, le=MAX_SIDE)]
@@ -43,6 +45,8 @@ class CameraFile(BaseModel):
     dead: str | None = None
     saturation: float | None = None
     origin: tuple[_Place, _Place] | None = None
+    black_level: float | None = None
+    keep_hot_pixels: bool = False
     alignment: Alignment = Alignment()
 
 
@@ -54,9 +58,9 @@ def read_camera(path: Path) -> Camera:
         raise CassiError(f"{path}: {str(error).replace(' --', ' ').removeprefix('--')}") from error
 
 
-def write_camera(camera: Camera, path: Path) -> None:
-    check_camera_path(path, camera)
-    arrays = path.with_suffix(".images.npz")
+def write_camera(camera: Camera, path: Path, force: bool) -> None:
+    outputs = camera_files(path)
+    arrays = outputs[1].path
     shots = camera.mask if camera.mask.ndim == 4 else camera.mask[None]
     masks = {
         f"mask{shot + 1}" if len(shots) > 1 else "mask": np.moveaxis(mask, 0, 2) if mask.ndim == 3 else mask
@@ -73,23 +77,28 @@ def write_camera(camera: Camera, path: Path) -> None:
         **{role: f"{arrays.name}:{role}" for role in camera.sensor.images},
         "saturation": camera.sensor.saturation,
         "origin": camera.sensor.origin,
+        "black_level": camera.sensor.black_level,
+        "keep_hot_pixels": camera.sensor.keep_hot_pixels or None,
         "wavelengths": camera.wavelengths,
         "shifts": camera.shifts,
         "response": camera.response,
         "alignment": camera.alignment.model_dump(exclude_defaults=True) or None,
     }
     images: dict[str, Any] = masks | camera.sensor.images
-    with atomic(path) as scratch:
+    with claim(outputs, camera.files, force), atomic(path) as scratch:
         np.savez(scratch.with_name(arrays.name), **images)
         text = tomli_w.dumps({key: value for key, value in fields.items() if value is not None})
         scratch.write_text(text, encoding="utf-8")
 
 
-def check_camera_path(path: Path, camera: Camera | None = None, *inputs: object) -> None:
-    """Refuse a name for a camera file that is not TOML's, or that would replace what was read."""
-    if path.suffix.lower() != ".toml":
-        raise CassiError(f"Cannot write the camera to {path}: its name must end in .toml.")
-    protect_inputs([path, path.with_suffix(".images.npz")], [*(camera.files if camera else ()), *inputs])
+def camera_files(path: str | os.PathLike[str] | None, purpose: str = "") -> list[Output]:
+    """The files that a camera is written to. With a `purpose`, the user did not choose the name."""
+    if path is None:
+        return []
+    check_suffix(path, ".toml")
+    toml = Path(path).resolve() if Path(path).is_symlink() else Path(path)
+    arrays = Output(toml.with_suffix(".images.npz"), f"the images of {toml.name}")
+    return [Output(toml, purpose, named=not purpose), arrays]
 
 
 def _camera(fields: CameraFile, path: Path) -> Camera:
@@ -114,7 +123,7 @@ def _camera(fields: CameraFile, path: Path) -> Camera:
     sources = {
         role: path.parent / name for role in ("dark", "flat", "dead") if (name := getattr(fields, role))
     }
-    images = {role: read_image(source, f"{role} image") for role, source in sources.items()}
+    images: dict[str, Any] = {role: read_image(source, f"{role} image") for role, source in sources.items()}
     for role, image in images.items():
         check_finite(image, f"The {role} image {sources[role]}")
     return Camera(
@@ -127,7 +136,9 @@ def _camera(fields: CameraFile, path: Path) -> Camera:
         tuple(fields.shifts) if fields.shifts else None,
         tuple(fields.response) if fields.response else None,
         fields.alignment,
-        Sensor(images.get("dark"), images.get("flat"), images.get("dead"), fields.saturation, fields.origin),
+        Sensor(
+            **images, **fields.model_dump(include={"saturation", "origin", "black_level", "keep_hot_pixels"})
+        ),
         Noise.parse(fields.noise) if fields.noise else None,
         fields.operator,
         (

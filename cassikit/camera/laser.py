@@ -5,13 +5,15 @@ from dataclasses import replace
 
 import numpy as np
 
+from cassikit.camera.defects import without_hot_pixels
 from cassikit.camera.flags import Wavelengths, make_camera
-from cassikit.camera.model import HEADINGS, Camera
+from cassikit.camera.model import Camera
 from cassikit.camera.sensor import Sensor
 from cassikit.errors import CassiError
 from cassikit.files.api import Floats, check_finite, read_image
 from cassikit.files.sources import PathLike, Source, files_of, label
 from cassikit.files.stored import times
+from cassikit.operators.directions import DIRECTIONS
 
 logger = logging.getLogger(__name__)
 
@@ -27,6 +29,7 @@ def camera_from_laser(
     direction: str | None = None,
     wavelengths: Wavelengths | None = None,
     out: PathLike | None = None,
+    force: bool = False,
 ) -> Camera:
     """The camera whose sensor took `laser`, an image of the mask under even light of one `wavelength` in nm.
 
@@ -41,18 +44,19 @@ def camera_from_laser(
         check_finite(values, label(sources[role], f"{role} image"))
     sensor = Sensor(images.get("dark"), images.get("flat"))
     # An open cell that saturates is still open.
-    image, valid = replace(sensor, saturation=np.inf).correct(read_image(laser, "laser image"), name)
+    image, valid, _ = sensor.correct(read_image(laser, "laser image"), name)
     if image.max() <= 0:
         raise CassiError(
             f"{name} holds no light. Check the file, and that it is not swapped with the dark one."
         )
+    image = without_hot_pixels(image, name)
     region = lit_region(image)
     mask, valid = image[region], valid[region]
     if not valid.all():
         from scipy.ndimage import median_filter
 
         mask = np.where(valid, mask, median_filter(mask, 3))
-    # Speckle and hot pixels stand above the level of an open cell.
+    # Speckle stands above the level of an open cell.
     mask = np.clip(mask / np.quantile(mask[mask > 0], 0.995), 0, 1)
     camera = make_camera(mask, None, bands, step, direction, wavelengths)
     origin = _origin(camera, (region[0].start, region[1].start), wavelength)
@@ -66,7 +70,7 @@ def camera_from_laser(
     files = (*camera.files, *(file for source in (laser, dark, flat) for file in files_of(source)))
     camera = replace(camera, sensor=replace(sensor, origin=origin), files=files)
     if out is not None:
-        camera.write(out)
+        camera.write(out, force)
     return camera
 
 
@@ -93,5 +97,7 @@ def _origin(camera: Camera, corner: tuple[int, int], wavelength: float) -> tuple
     shift = round(float(np.interp(wavelength, camera.wavelengths, camera.band_shifts)))
     spare = np.subtract(camera.frame_shape, camera.mask.shape)
     before = {0: (0, 0), 1: (shift, shift), -1: spare - shift}
-    top, left = (corner[axis] - before[sense][axis] for axis, sense in enumerate(HEADINGS[camera.direction]))
+    top, left = (
+        corner[axis] - before[sense][axis] for axis, sense in enumerate(DIRECTIONS[camera.direction])
+    )
     return int(top), int(left)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from cassikit.camera.defects import without_hot_pixels
 from cassikit.errors import CassiError
 from cassikit.files.api import Floats, bands_last, check_finite, read_image
 from cassikit.files.shifted import Shift, lit_beyond, shift_of_margins, shift_of_pattern
@@ -55,9 +56,11 @@ def read_mask(
         values = bands_last(_with_band_axis(stored, bands, image), name, bands, size)
     values = values.astype(np.float32)
     check_finite(values, name, "Set those pixels to 0.")
+    values = without_hot_pixels(values, name)
     if (peak := values.max()) <= 0:
         raise CassiError(f"{name} passes no light: no value is above 0. Check that it is the right file.")
     if peak > _MOST_TRANSMISSION:
+        logger.warning("%s is in counts, so it is divided by its peak of %g.", name, peak)
         values /= peak
     if values.ndim == 2:
         return Mask(np.ascontiguousarray(values))

@@ -1,28 +1,27 @@
 """The camera."""
 
-import inspect
 import os
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from cassikit.camera.alignment import Alignment
 from cassikit.camera.sensor import Sensor
-from cassikit.errors import unknown
+from cassikit.errors import CassiError, unknown
 from cassikit.files.api import Floats
 from cassikit.operators.base import Operator, as_float_tensor
+from cassikit.operators.directions import DIRECTIONS
 from cassikit.operators.noise import Noise
 from cassikit.operators.single import SingleDisperser
 from cassikit.registry import get_registry
 from cassikit.wavelengths import FIELD_WAVELENGTHS
 
 SINGLE_DISPERSER = "single-disperser"
-#: One pixel along each direction, down and right.
-HEADINGS = {"right": (0, 1), "left": (0, -1), "down": (1, 0), "up": (-1, 0)}
+Image = TypeVar("Image", torch.Tensor, NDArray[Any])
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,8 +50,8 @@ class Camera:
     files: tuple[Path, ...] = ()
 
     def __post_init__(self) -> None:
-        if self.direction not in HEADINGS:
-            raise unknown("direction", self.direction, HEADINGS)
+        if self.direction not in DIRECTIONS:
+            raise unknown("direction", self.direction, DIRECTIONS)
 
     @classmethod
     def read(cls, path: str | os.PathLike[str]) -> "Camera":
@@ -61,11 +60,11 @@ class Camera:
 
         return read_camera(Path(path))
 
-    def write(self, path: str | os.PathLike[str]) -> None:
+    def write(self, path: str | os.PathLike[str], force: bool = False) -> None:
         """Write a `camera.toml`, with its images in one `.npz` file beside it."""
         from cassikit.camera.file import write_camera
 
-        write_camera(self, Path(path))
+        write_camera(self, Path(path), force)
 
     @property
     def bands(self) -> int:
@@ -81,6 +80,15 @@ class Camera:
         """The mean step as a whole number of pixels, at least 1."""
         return max(1, round((max(self.band_shifts) - min(self.band_shifts)) / max(self.bands - 1, 1)))
 
+    def with_sensor(self, black_level: float | None, keep_hot_pixels: bool) -> "Camera":
+        """This camera with those of the sensor's fields that are given."""
+        sensor = self.sensor if black_level is None else replace(self.sensor, black_level=black_level)
+        return replace(self, sensor=replace(sensor, keep_hot_pixels=True) if keep_hot_pixels else sensor)
+
+    def along_rows(self, image: Image) -> Image:
+        """An image, transposed if need be so that the dispersion runs along its rows. It undoes itself."""
+        return image.swapaxes(-1, -2) if DIRECTIONS[self.direction][0] else image
+
     @cached_property
     def frame_shape(self) -> tuple[int, int]:
         """The size of a frame that holds all the light."""
@@ -91,24 +99,29 @@ class Camera:
     ) -> Operator:
         """The camera as a linear operator, by default onto a frame of the full dispersed size."""
         mask = as_float_tensor(self.mask)
-        travel = torch.tensor(self.band_shifts)[:, None] * torch.tensor(HEADINGS[self.direction])
+        travel = torch.tensor(self.band_shifts)[:, None] * torch.tensor(DIRECTIONS[self.direction])
         masks = self.alignment.apply(mask[(None,) * (4 - mask.ndim)], travel)
+        shared: dict[str, Any] = {"step": self.step, "direction": self.direction, "shifts": self.shifts}
+        if self.kind == SINGLE_DISPERSER:
+            return SingleDisperser(
+                masks if mask.ndim == 4 else masks[0].squeeze(0),
+                self.bands,
+                **shared,
+                gain=self.response,
+                wavelengths=self.wavelengths,
+                frame_shape=frame_shape,
+                valid=valid,
+            )
         if self.response is not None:
             masks = masks * torch.tensor(self.response)[:, None, None]
-        factory = (
-            SingleDisperser if self.kind == SINGLE_DISPERSER else get_registry().get("operator", self.kind)
-        )
-        offered: dict[str, Any] = {
-            "step": self.step,
-            "direction": self.direction,
-            "shifts": self.shifts,
-            "wavelengths": self.wavelengths,
-            "frame_shape": frame_shape,
-            "valid": valid,
-        }
-        taken = inspect.signature(factory).parameters
-        return factory(
-            masks if mask.ndim == 4 else masks[0].squeeze(0),
-            self.bands,
-            **{key: value for key, value in offered.items() if key in taken},
-        )
+        arguments = masks if mask.ndim == 4 else masks[0].squeeze(0), self.bands
+        given = {name: value for name, value in shared.items() if value != getattr(Camera, name)}
+        factory = get_registry().get("operator", self.kind)
+        try:
+            operator = factory(*arguments, **given)
+        except TypeError as error:
+            if refused := [name for name in given if f"keyword argument '{name}'" in str(error)]:
+                raise CassiError(f"The operator {self.kind} takes no `{refused[0]}`. Leave it out.") from None
+            raise
+        weights = None if valid is None else as_float_tensor(valid)
+        return operator.replace(wavelengths=self.wavelengths, valid=weights)

@@ -1,14 +1,16 @@
 """The `cassikit` command."""
 
+import io
 import logging
 import os
 import sys
+from contextlib import AbstractContextManager, nullcontext
 from importlib import import_module
 
 import typer
 from platformdirs import user_cache_path
 
-from cassikit.errors import CassiError
+from cassikit.errors import OUT_OF_MEMORY, CassiError, is_out_of_memory
 from cassikit.runtime.allocator import keep_freed_memory
 
 COMMANDS = "bench reconstruct simulate calibrate mask view train compare list weights data plugin export"
@@ -43,7 +45,24 @@ def main() -> None:
     keep_freed_memory()
     # torch keeps compiled code among the temporary files, which do not outlast a restart.
     os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(user_cache_path("cassikit") / "compiled"))
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # A narrow code page lacks some of the field's symbols.
+            stream.reconfigure(errors="backslashreplace")
     try:
-        app(prog_name="cassikit")
+        with _sharing():
+            app(prog_name="cassikit")
     except CassiError as error:
         sys.exit(f"Error: {error}")
+    except (MemoryError, RuntimeError) as error:
+        if not is_out_of_memory(error):
+            raise
+        sys.exit(f"Error: {OUT_OF_MEMORY}")
+
+
+def _sharing() -> AbstractContextManager[None]:
+    """Share out the work if `torchrun` started this command. Otherwise torch is not loaded yet."""
+    if "TORCHELASTIC_RUN_ID" not in os.environ:
+        return nullcontext()
+    from cassikit.runtime.distributed import launched, share_work
+
+    return share_work() if launched() else nullcontext()

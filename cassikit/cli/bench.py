@@ -35,6 +35,7 @@ def command(
     binning: Annotated[
         int | None, Option("--bin", min=1, metavar="N", help="Average the scenes N×N.")
     ] = None,
+    scale: options.Scale = None,
     crop: Annotated[
         bool, Option("--crop", help="Cut the scenes and the mask to their common middle.")
     ] = False,
@@ -58,6 +59,7 @@ def command(
     ] = None,
     save_cubes: Annotated[bool, Option("--save-cubes", help="Also write the cubes, in --out.")] = False,
     figures: Figures = "png",
+    force: options.Force = False,
     as_json: options.Json = False,
 ) -> None:
     """Score methods on scenes: quality, time, memory and size."""

@@ -17,6 +17,7 @@ def command(
     step: options.Step = None,
     direction: options.Direction = None,
     wavelengths: options.Wavelengths = None,
+    force: options.Force = False,
 ) -> None:
     """Find the mask's alignment, the step and the noise from captures."""
     from cassikit.calibration.refine import calibrate
@@ -30,5 +31,6 @@ def command(
         direction=direction,
         wavelengths=wavelengths,
         out=out,
+        force=force,
     )
     print(out)

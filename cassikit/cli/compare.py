@@ -21,6 +21,7 @@ def command(
     val: Annotated[Folder, Option(metavar="DIR", help="Scenes to choose weights on.")] = None,
     test: Annotated[Folder, Option(metavar="DIR", help="Scenes to score on.")] = None,
     bin: Annotated[int | None, Option(metavar="N", help="Average the test scenes N×N.")] = None,
+    scale: options.Scale = None,
     mask: options.Mask = None,
     camera: options.Camera = None,
     noise: options.Noise = None,
@@ -28,6 +29,7 @@ def command(
     precision: options.Precision = "auto",
     compile: options.Compile = "auto",
     figures: Figures = "png",
+    force: options.Force = False,
     as_json: options.Json = False,
 ) -> None:
     """Train several methods on one budget, and rank them.

@@ -18,6 +18,7 @@ def command(
     step: options.Step = None,
     direction: options.Direction = None,
     wavelengths: options.Wavelengths = None,
+    force: options.Force = False,
 ) -> None:
     """Build a camera from raw laser, dark and flat images."""
     from cassikit.camera.laser import camera_from_laser
@@ -32,5 +33,6 @@ def command(
         direction=direction,
         wavelengths=wavelengths,
         out=out,
+        force=force,
     )
     print(out)

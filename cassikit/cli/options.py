@@ -29,9 +29,17 @@ Data = Annotated[
     Option(metavar="DIR|NAME", help="A folder of scenes, or a data set. Default: generated ones."),
 ]
 Bin = Annotated[int, Option("--bin", min=1, metavar="N", help="Average the scenes N×N.")]
+Scale = Annotated[
+    float | None,
+    Option(help="The stored value that stands for 1 in the scenes. Default: found for them all."),
+]
 
 Device = Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")]
 Precision = Annotated[str, Option(metavar="auto|fp32|bf16", help="auto takes bf16 where it is faster.")]
 Compile = Annotated[str, Option("--compile", metavar="auto|on|off", help="Whether to use torch.compile.")]
 Seed = Annotated[int, Option(min=0, max=2**32 - 1, help="Seed of everything random.")]
+Force = Annotated[
+    bool,
+    Option("--force", help="Replace files that are in the way, and accept frames that would be refused."),
+]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]

@@ -28,8 +28,13 @@ def command(
         bool | None,
         Option(help="Refine the camera from the frames first, or never. Default: only if it is clearly off."),
     ] = None,
-    score: Annotated[bool, Option("--score", help="Print each frame's held-out score.")] = False,
-    adapt: Annotated[bool, Option("--adapt", help="Tune the weights to each frame first.")] = False,
+    black_level: Annotated[
+        float | None, Option(help="The value of an unlit pixel. Default: found in each frame.")
+    ] = None,
+    keep_hot_pixels: Annotated[
+        bool, Option("--keep-hot-pixels", help="Take lone bright pixels for light.")
+    ] = False,
+    score: Annotated[bool, Option("--score", help="Print a score by which to compare cameras.")] = False,
     method: options.Method = None,
     framework: options.Framework = None,
     denoiser: options.Denoiser = None,
@@ -43,6 +48,7 @@ def command(
         int | None, Option(min=1, metavar="ROWS", help="Work in strips. Default: as memory needs.")
     ] = None,
     seed: options.Seed = 0,
+    force: options.Force = False,
 ) -> None:
     """Turn frames into cubes, each with an sRGB preview beside it."""
     from cassikit.camera.flags import camera_for
@@ -51,11 +57,13 @@ def command(
     from cassikit.spec import parse_overrides
 
     pipeline = Pipeline(
-        camera_for(frames, mask, camera, bands, step, direction, wavelengths),
+        camera_for(frames, mask, camera, bands, step, direction, wavelengths).with_sensor(
+            black_level, keep_hot_pixels
+        ),
         Selection(method, framework, denoiser, stages, parse_overrides(overrides or []), weights),
         calibrate,
         score,
-        adapt,
+        force,
         device,
         precision,
         compile,

@@ -20,6 +20,7 @@ def command(
     binning: options.Bin = 1,
     noise: options.Noise = None,
     seed: options.Seed = 0,
+    force: options.Force = False,
 ) -> None:
     """Measure a cube through a camera, and write the frame."""
     from cassikit.simulation import simulate
@@ -36,5 +37,6 @@ def command(
         noise=noise,
         seed=seed,
         out=out,
+        force=force,
     )
     print(out)

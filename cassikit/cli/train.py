@@ -21,6 +21,7 @@ def command(
         Path | None, Option(metavar="DIR", help="Scenes to choose weights on. Default: a tenth of --data.")
     ] = None,
     binning: o.Bin = 1,
+    scale: o.Scale = None,
     mask: o.Mask = None,
     camera: o.Camera = None,
     bands: o.Bands = None,
@@ -48,6 +49,7 @@ def command(
     precision: o.Precision = "auto",
     compile: o.Compile = "auto",
     seed: o.Seed = 0,
+    force: o.Force = False,
 ) -> None:
     """Train a method, from scratch or from weights, within a budget."""
     flags = dict(locals())

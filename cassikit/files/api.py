@@ -1,7 +1,7 @@
 """Reading and writing frames, masks and cubes."""
 
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,10 +11,11 @@ from numpy.typing import ArrayLike, NDArray
 from cassikit.atomic import atomic
 from cassikit.errors import CassiError
 from cassikit.files import envi
-from cassikit.files.sources import PathLike, Source, files_of, label, load
+from cassikit.files.sources import PathLike, Source, label, load
 from cassikit.files.stored import FIRST, LAST, Stored, full_range, times
 from cassikit.files.writers import WRITERS
 from cassikit.limits import check_cube_size
+from cassikit.outputs import Output, check_suffix, claim
 
 logger = logging.getLogger(__name__)
 
@@ -44,15 +45,19 @@ def read_image(source: Source, role: str) -> Floats:
     return load(source, role, (2,)).values.astype(np.float32, copy=False)
 
 
-def read_cube(source: Source, size: tuple[int, int] | None = None, *, counts: bool = False) -> Cube:
+def read_cube(
+    source: Source, size: tuple[int, int] | None = None, *, counts: bool = False, scale: float | None = None
+) -> Cube:
     """A cube. Its 8-bit or 16-bit integers are divided by their full range, unless `counts` is set.
 
     `size`, the `(H, W)` that is expected, settles which axis holds the bands where the file does not.
+    `scale` is the stored value that stands for 1, in place of the full range.
     """
     stored = load(source, "cube", (3,))
     values = bands_last(stored, label(source, "cube"), size=size)
     check_cube_size(values.shape[0], values.shape[1], values.shape[2], label(source, "cube"))
-    if not counts and (white := stored.white or full_range(values)) != 1:
+    white = scale / stored.divisor if scale else stored.white or full_range(values)
+    if not counts and white != 1:
         values = np.divide(values, white, dtype=np.float32)
     wavelengths = stored.wavelengths
     if stored.bad_bands and wavelengths:
@@ -96,12 +101,15 @@ def check_finite(values: NDArray[Any], name: str, remedy: str = "Replace them wi
         )
 
 
-def write(path: PathLike, array: ArrayLike, wavelengths: Sequence[float] | None = None) -> None:
+def write(
+    path: PathLike, array: ArrayLike, wavelengths: Sequence[float] | None = None, *, force: bool = False
+) -> None:
     """Write an image `(H, W)` or a cube `(H, W, B)` as float32, in the format that the suffix names.
 
     Every format but `.npy` keeps the wavelengths, in nm. If the write fails, an earlier file stays whole.
+    `force` lets an ENVI header's data replace a file that cassikit did not make.
     """
-    check_format(path)
+    outputs = array_files(path)
     values = np.asarray(array, dtype=np.float32)
     if values.ndim not in (2, 3):
         raise CassiError(f"Cannot write shape {values.shape} to {path}. Give (H, W) or (H, W, B).")
@@ -111,27 +119,16 @@ def write(path: PathLike, array: ArrayLike, wavelengths: Sequence[float] | None 
             f"{len(listed)} wavelengths do not fit a {times(values.shape)} array. Give (H, W, B), "
             "and one wavelength per band."
         )
-    with atomic(path) as scratch:
+    with claim(outputs, force=force), atomic(path) as scratch:
         WRITERS[Path(path).suffix.lower()](scratch, values, listed)
 
 
-def check_format(path: PathLike) -> None:
-    """Refuse an output that `write` could not produce, before any work is spent on it."""
-    if Path(path).suffix.lower() not in WRITERS:
-        raise CassiError(f"Cannot write {path}: its name must end in one of {', '.join(WRITERS)}.")
-
-
-def protect_inputs(outputs: Iterable[PathLike], inputs: Iterable[object]) -> None:
-    """Refuse outputs that would replace a file that is read, by any spelling or link."""
-    read_files = {_identity(file): file for source in inputs for file in files_of(source)}
-    for output in map(Path, outputs):
-        if output.is_dir():
-            raise CassiError(f"--out {output} is a folder. Give a file's name.")
-        data = [output.with_suffix(envi.DATA_SUFFIXES[0])] if output.suffix.lower() == ".hdr" else []
-        for file in (output, *data):
-            if file.exists() and (clash := read_files.get(_identity(file))):
-                raise CassiError(f"Writing {output} would overwrite the input {clash}. Choose another --out.")
-
-
-def _identity(file: Path) -> tuple[int, int] | None:
-    return (file.stat().st_dev, file.stat().st_ino) if file.exists() else None
+def array_files(path: PathLike, purpose: str = "", named: bool = True) -> list[Output]:
+    """The files that `write` makes, to be claimed. An ENVI header also takes over any data file beside it."""
+    check_suffix(path, *WRITERS)
+    outputs = [Output(Path(path), purpose, named)]
+    if Path(path).suffix.lower() == ".hdr":
+        header = Path(path).resolve() if Path(path).is_symlink() else Path(path)
+        data = {header.with_suffix(envi.DATA_SUFFIXES[0]), *envi.data_of(header)}
+        outputs += [Output(file, f"the data of {header.name}") for file in sorted(data)]
+    return outputs

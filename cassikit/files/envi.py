@@ -21,6 +21,7 @@ from cassikit.files.wavelengths import from_band_names, stated_wavelengths
 logger = logging.getLogger(__name__)
 
 DATA_SUFFIXES = (".img", ".raw", ".dat", ".bsq", ".bil", ".bip", ".bin", "")
+_OURS = "Written by cassikit, with its data in the .img file."
 # What each field that lays out the data file must be, and the remedy if it is not.
 _LAYOUT = {
     "lines": (r"[1-9]\d*", "Give the number of rows."),
@@ -60,6 +61,8 @@ def read_envi(header: Path, data: Path | None = None) -> Stored:
         logger.warning("%s has no 'byte order', so it is taken to be little-endian.", header)
     if data is None:
         found = data_of(header)
+        if fields.get("description") == _OURS:
+            found = [file for file in found if file.suffix == DATA_SUFFIXES[0]]
         if len(found) != 1:
             raise CassiError(
                 f"{header} needs one data file beside it, such as {header.stem}.img, but has "
@@ -138,7 +141,7 @@ def write_envi(header: Path, values: NDArray[Any], wavelengths: Sequence[float] 
 
     cube = np.atleast_3d(values)
     fields: dict[str, Any] = dict(zip(("lines", "samples", "bands"), cube.shape, strict=True))
-    fields |= {"header offset": 0, "data type": 4, "interleave": "bsq", "byte order": 0}
+    fields |= {"description": _OURS, "header offset": 0, "data type": 4, "interleave": "bsq", "byte order": 0}
     if wavelengths is not None:
         fields |= {"wavelength units": "nm", "wavelength": list(wavelengths)}
     envi.write_envi_header(str(header), fields)

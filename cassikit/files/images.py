@@ -72,9 +72,10 @@ def read_band_folder(folder: Path) -> Stored:
                 f"{files[number]} is {times(image.shape)}, but a band here is {times(cube.shape[1:])}. "
                 "Give every band as one grey image of the same size."
             )
-        np.divide(image, np.float32(stored.white or full_range(image)), out=cube[band])
+        white = stored.white or full_range(image)
+        np.divide(image, np.float32(white), out=cube[band])
     assert cube is not None
-    return Stored(cube, tuple(numbers) if in_nm else None, FIRST, labelled=True)
+    return Stored(cube, tuple(numbers) if in_nm else None, FIRST, labelled=True, divisor=white)
 
 
 def band_files(folder: Path) -> dict[float, Path]:

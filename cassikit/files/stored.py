@@ -25,6 +25,8 @@ class Stored:
         labelled: whether the file states that axis, or it is only the format's custom.
         white: the top of the integers' range, where the file states one.
         bad_bands: the bands that the file marks as unusable, counted from 0.
+        name: the array's name, in a file of several.
+        divisor: what the file's integers have been divided by already.
     """
 
     values: NDArray[Any]
@@ -33,6 +35,8 @@ class Stored:
     labelled: bool = False
     white: int | None = None
     bad_bands: tuple[int, ...] = ()
+    name: str | None = None
+    divisor: float = 1
 
 
 def check_claimed_size(shape: Sequence[int], path: Path) -> None:

@@ -176,4 +176,4 @@ def pick(
     found = {numbers for key in lists if (numbers := in_nanometres(load(key).ravel()))}
     if lists and len(found) != 1:
         logger.warning("%s is read without wavelengths: %s gives no single list in nm.", path, listed(lists))
-    return Stored(values, found.pop() if len(found) == 1 else None)
+    return Stored(values, found.pop() if len(found) == 1 else None, name=name)

@@ -6,6 +6,7 @@ from torch import Tensor
 
 from cassikit.layers.spectra import band_cosines
 from cassikit.operators.base import Operator
+from cassikit.operators.solvers import conjugate_gradient, diagonal_solver
 
 RANK = 8
 #: The prior's variance in each octave, finest first, for the mean over the bands and for the other cosines.
@@ -33,26 +34,13 @@ def gaussian_estimate(y: Tensor, operator: Operator, iterations: int) -> Tensor:
         smooth = _smooth(images.contiguous(memory_format=torch.channels_last), variances)
         return torch.bmm(cosines, smooth[..., :height, :width].flatten(2)).unflatten(2, (height, width))
 
-    def dot(a: Tensor, b: Tensor) -> Tensor:
-        return (a * b).sum((1, 2), keepdim=True) + 1e-20
+    def gram(frame: Tensor) -> Tensor:
+        return operator(prior_of_adjoint(frame)) + NOISE * bands * frame
 
     with torch.autocast(y.device.type, enabled=False):
-        mu = NOISE * bands
-        weights = 1 / (operator.gram_diagonal() + 0.1 * bands)
-        residual = operator.keep_valid(y)
-        direction, dual = residual * weights, torch.zeros_like(y)
-        energy = dot(residual, direction)
-        earlier = (residual * energy.rsqrt()).flatten(1)[:, None]
-        for _ in range(iterations):
-            image = operator(prior_of_adjoint(direction)) + mu * direction
-            length = energy / dot(direction, image)
-            dual, residual = dual + length * direction, residual - length * image
-            # Residuals are orthogonal in theory. Unless they are kept so, rounding grows until it shows.
-            overlap = (residual * weights).flatten(1)[:, None] @ earlier.mT
-            residual = residual - (overlap @ earlier).view_as(residual)
-            previous, energy = energy, dot(residual, residual * weights)
-            earlier = torch.cat([earlier, (residual * energy.rsqrt()).flatten(1)[:, None]], 1)
-            direction = residual * weights + energy / previous * direction
+        precondition = diagonal_solver(operator.gram_diagonal() + 0.1 * bands)
+        y = operator.keep_valid(y)
+        dual = conjugate_gradient(gram, y, precondition, iterations=iterations, reorthogonalise=True)
         return prior_of_adjoint(dual)
 
 

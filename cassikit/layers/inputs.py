@@ -8,6 +8,7 @@ from cassikit.operators.base import Operator
 
 def shifted_back(y: Tensor, operator: Operator) -> Tensor:
     """The frame as each band sees it, `(N, B, H, W)`."""
+    y, operator = operator.measurements(y)[0]
     return operator.align(y[:, None] * (2 / operator.bands))
 
 

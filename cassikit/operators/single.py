@@ -1,44 +1,52 @@
 """The single-disperser camera."""
 
+import copy
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Self
 
 import torch
 import torch.nn.functional as F
 from numpy.typing import ArrayLike
-from torch import Tensor
+from torch import Tensor, nn
 
-from cassikit.errors import CassiError, unknown
-from cassikit.limits import MAX_SIDE
-from cassikit.operators.base import Operator
+from cassikit.errors import CassiError
+from cassikit.operators.base import Operator, iterative_solver
+from cassikit.operators.directions import turn_shape
+from cassikit.operators.optics import Dispersion, Shape
 from cassikit.operators.shear import Shear
-from cassikit.operators.solvers import conjugate_gradient, tridiagonal_solver
-
-DIRECTIONS = ("right", "left", "down", "up")
+from cassikit.operators.solvers import Solver, tridiagonal_solver
 
 
 class SingleDisperser(Operator):
-    """A mask, then a prism, then the sensor: `y[h, w + d·b] += M[h, w] · x[b, h, w]`.
+    """A mask, then a prism, then the sensor: `y[h, w + d·b] += gain[b] · M[h, w] · x[b, h, w]`.
 
-    A fractional shift splits a pixel linearly between its two neighbours.
+    It is an `Operator` with one `Dispersion`, computed in one pass and solved exactly.
 
     Args:
-        step: the shift d from one band to the next, in pixels.
-        direction: the way that longer wavelengths move.
+        mask: `(H, W)`, `(B, H, W)` for masks that differ per band, or `(N, 1 or B, H, W)`.
+        bands: the number of bands B.
+        step: the shift d from one band to the next, in pixels. It may be fractional.
+        direction: the way that longer wavelengths move: `right`, `left`, `down` or `up`.
         shifts: one shift per band, 0 or more, in place of `step`. A tensor keeps its gradient.
+        gain: the sensitivity in each band.
+        wavelengths: one per band, in nm.
         frame_shape: by default the full dispersed size. If the frame is shorter or longer along the
             dispersion, band 0 keeps its place and light that falls outside is lost.
+        valid: 1 for the frame's pixels that count, 0 for dead or saturated ones.
         wrap: light that leaves one side comes in at the other, so the frame is the scene's size.
             Every pixel of a small training patch then sums all the bands, as in a large frame.
 
-    >>> operator = SingleDisperser(torch.ones(4, 6), bands=3, step=1.5)
-    >>> operator(torch.ones(1, 3, 4, 6)).shape
-    torch.Size([1, 4, 9])
+    Raises:
+        CassiError: if the sizes do not agree.
+
+    Examples:
+        >>> operator = SingleDisperser(torch.ones(4, 6), bands=3, step=1.5)
+        >>> operator(torch.ones(1, 3, 4, 6)).shape
+        torch.Size([1, 4, 9])
     """
 
-    shifts: Tensor
-    sheared = True
+    step: float
 
     def __init__(
         self,
@@ -48,81 +56,65 @@ class SingleDisperser(Operator):
         direction: str = "right",
         *,
         shifts: Tensor | Sequence[float] | None = None,
+        gain: Tensor | ArrayLike | None = None,
         wavelengths: Sequence[float] | None = None,
-        frame_shape: tuple[int, int] | None = None,
+        frame_shape: Shape | None = None,
         valid: Tensor | ArrayLike | None = None,
         wrap: bool = False,
     ) -> None:
-        super().__init__(mask, bands, wavelengths=wavelengths, valid=valid)
-        if direction not in DIRECTIONS:
-            raise unknown("direction", direction, DIRECTIONS)
-        self.direction = direction
-        if shifts is None:
-            shifts = [step * band for band in range(bands)]
-        if not isinstance(shifts, Tensor):
-            # Rounding keeps 0.1 · 30 from becoming a fractional shift and a wider frame.
-            shifts = torch.tensor([round(float(shift), 6) for shift in shifts], dtype=self.mask.dtype)
-        if shifts.shape != (bands,) or not ((shifts >= 0) & (shifts <= MAX_SIDE)).all():
-            raise CassiError(
-                f"Each of the {bands} bands needs one shift from 0 to {MAX_SIDE} pixels. Give a positive "
-                "step, and set the direction to left or up if longer wavelengths move that way."
-            )
-        self.register_buffer("shifts", shifts.to(self.mask))
-        listed = shifts.tolist()
+        super().__init__(mask, bands, gain=gain, direction=direction, wavelengths=wavelengths, valid=valid)
+        prism = Dispersion([step * band for band in range(bands)] if shifts is None else shifts, wrap=wrap)
+        if len(prism.shifts) != bands:
+            raise CassiError(f"{len(prism.shifts)} shifts for {bands} bands. Give one shift per band.")
+        listed = prism.shifts.tolist()
         self.step = (listed[-1] - listed[0]) / (bands - 1) if bands > 1 else float(step)
-        self.fractional = shifts.requires_grad or any(shift % 1 for shift in listed)
-
-        rows, width = self._turn_shape(self.scene_shape)
-        #: The furthest that light moves, and a distance of which every move is a multiple, in whole pixels.
-        self.reach = math.ceil(max(listed))
-        self.stride = 1 if self.fractional else math.gcd(*map(int, listed), width * wrap) or 1
-        full = width if wrap else width + self.reach
-        frame_rows, self.length = self._turn_shape(frame_shape) if frame_shape else (rows, full)
-        if frame_rows != rows or not 0 < self.length <= (full if wrap else 2 * full):
-            raise CassiError(
-                f"A frame of {frame_shape} does not fit this camera, which gives "
-                f"{self._turn_shape((rows, full))}. Check the mask, the bands, the step and the direction."
-            )
-        self.period = max(full, self.length)
-        self.wrap = wrap
+        self.optics.append(prism.to(self.mask))
+        if frame_shape:
+            rows, full = self._shapes()[-1]
+            frame_rows, prism.length = turn_shape(frame_shape, direction)
+            if frame_rows != rows or not 0 < prism.length <= (full if wrap else 2 * full):
+                raise CassiError(
+                    f"A frame of {frame_shape} does not fit this camera, which gives "
+                    f"{turn_shape((rows, full), direction)}. Check the mask, the bands, the step and the "
+                    "direction."
+                )
         if self.valid is not None and tuple(self.valid.shape[-2:]) != self.frame_shape:
             raise CassiError(f"`valid` is {tuple(self.valid.shape)}. Give the frame's {self.frame_shape}.")
 
     @property
-    def frame_shape(self) -> tuple[int, int]:
-        return self._turn_shape((self._turn_shape(self.scene_shape)[0], self.length))
+    def prism(self) -> Dispersion:
+        """The one part of its optics."""
+        return self.optics[0]
 
     @property
-    def separate_rows(self) -> bool:  # type: ignore[override]
-        return self.direction in ("right", "left")
+    def shifts(self) -> Tensor:
+        """How far each band moves, in pixels."""
+        return self.prism.shifts
+
+    @property
+    def stride(self) -> int:
+        """A distance in pixels of which every move is a multiple."""
+        return math.gcd(self.prism.stride, self._width if self.prism.wrap else 0) or 1
 
     def forward(self, cube: Tensor) -> Tensor:
-        self.check_cube(cube)
-        return self.keep_valid(self.turn_back(self._shear().sum(self.turn(cube), self.turn(self.masks))))
+        return self.turn_back(self._shear().sum(self.turn(cube), self._upright_mask))
 
     def adjoint(self, frame: Tensor) -> Tensor:
-        self.check_frame(frame)
-        return self.turn_back(self._shear().spread(self.turn(self.keep_valid(frame)), self.turn(self.masks)))
-
-    def disperse(self, cube: Tensor) -> Tensor:
-        return self.turn_back(self._shear().disperse(self.turn(cube)))
-
-    def align(self, planes: Tensor) -> Tensor:
-        return self.turn_back(self._shear().align(self.turn(planes)))
+        return self.turn_back(self._shear().spread(self.turn(frame), self._upright_mask))
 
     def gram_diagonal(self, weights: Tensor | None = None) -> Tensor:
-        shear, masks = self._shear(), self.turn(self.masks)
-        weighted = masks if weights is None else masks * self.turn(weights)
-        return self.keep_valid(self.turn_back(shear._replace(taps=shear.taps.square()).sum(weighted, masks)))
+        shear, mask = self._shear(), self._upright_mask
+        weighted = mask if weights is None else mask * self.turn(weights)
+        return self.turn_back(shear._replace(taps=shear.taps.square()).sum(weighted, mask))
 
-    def solver(self, mu: Tensor | float = 0.0) -> Callable[[Tensor], Tensor]:
-        if not self.fractional:
+    def solver(self, mu: Tensor | float = 0.0) -> Solver:
+        if not self.prism.fractional:
             return super().solver(mu)
-        if self.wrap:
-            return lambda frame: conjugate_gradient(self, frame, mu)
+        if self.prism.wrap:
+            return iterative_solver(self, mu)
         # Neighbours along the dispersion share the pixels that are split between them.
-        shear, masks = self._shear(), self.turn(self.masks)
-        upper = shear._replace(taps=shear.taps.prod(0, keepdim=True)).sum(masks, masks)[..., :-1]
+        shear, mask = self._shear(), self._upright_mask
+        upper = shear._replace(taps=shear.taps.prod(0, keepdim=True)).sum(mask, mask)[..., :-1]
         if self.valid is not None:
             valid = self.turn(self.valid)
             upper = upper * valid[..., :-1] * valid[..., 1:]
@@ -130,35 +122,29 @@ class SingleDisperser(Operator):
         return lambda frame: self.turn_back(solve(self.turn(frame)))
 
     def taps(self) -> Tensor:
-        """The share of each band's light that moves 0, 1, 2… strides, as `(reach / stride + 1, B)`."""
         shear = self._shear()
-        moves = torch.arange(0, self.reach + 1, self.stride, device=self.shifts.device)[:, None]
+        moves = torch.arange(0, self.prism.reach + 1, self.stride, device=self.shifts.device)[:, None]
         return torch.stack([(moves == shear.offsets + t) * tap for t, tap in enumerate(shear.taps)]).sum(0)
 
     def widened(self) -> Self:
-        masks = self.turn(self.masks)
-        wide = self.turn_back(F.pad(masks, (0, self.period - masks.shape[-1])))
-        return self.replace(mask=wide, wrap=True, stride=math.gcd(self.stride, self.period))
+        shear = self._shear()
+        wide = self.turn_back(F.pad(self._upright_mask, (0, shear.period - shear.width)))
+        prism = copy.copy(self.prism)
+        prism.length, prism.wrap = shear.length, True
+        return self.replace(mask=wide, optics=nn.ModuleList([prism]))
 
-    def upright(self) -> Self:
-        if self.direction == "right":
-            return self
-        valid = None if self.valid is None else self.turn(self.valid)
-        return self.replace(mask=self.turn(self.mask).contiguous(), valid=valid, direction="right")
+    def rows(self, rows: slice) -> Self | None:
+        return super().rows(rows)
 
-    def turn(self, image: Tensor) -> Tensor:
-        image = image.mT if self.direction in ("down", "up") else image
-        return image.flip(-1) if self.direction in ("left", "up") else image
+    @property
+    def _width(self) -> int:
+        return turn_shape(self.scene_shape, self.direction)[1]
 
-    def turn_back(self, image: Tensor) -> Tensor:
-        image = image.flip(-1) if self.direction in ("left", "up") else image
-        return image.mT if self.direction in ("down", "up") else image
-
-    def _turn_shape(self, shape: tuple[int, int]) -> tuple[int, int]:
-        return (shape[1], shape[0]) if self.direction in ("down", "up") else (shape[0], shape[1])
+    @property
+    def _upright_mask(self) -> Tensor:
+        return self.turn(self.mask[(None,) * (4 - self.mask.ndim)])
 
     def _shear(self) -> Shear:
-        offsets = self.shifts.detach().floor()
-        fractions = self.shifts - offsets
-        taps = torch.stack([1 - fractions, fractions][: 1 + self.fractional])
-        return Shear(offsets.long(), taps, self._turn_shape(self.scene_shape)[1], self.period, self.length)
+        """The prism, with the gain folded into its taps."""
+        shear = self.prism.shear(self._width, self.mask)
+        return shear if self.gain is None else shear._replace(taps=shear.taps * self.gain)

@@ -6,10 +6,16 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cassikit.operators.base import Operator
+Solver = Callable[[Tensor], Tensor]
 
 
-def tridiagonal_solver(diagonal: Tensor, upper: Tensor) -> Callable[[Tensor], Tensor]:
+def diagonal_solver(diagonal: Tensor) -> Solver:
+    """A solver of a diagonal system. An unknown with an empty equation comes out as 0."""
+    diagonal = diagonal.masked_fill(diagonal == 0, torch.inf)
+    return lambda frame: frame / diagonal
+
+
+def tridiagonal_solver(diagonal: Tensor, upper: Tensor) -> Solver:
     """A solver of symmetric tridiagonal systems along the last axis, by parallel cyclic reduction.
 
     Each round removes the coupling at one distance and leaves one at twice that distance, so a row
@@ -48,40 +54,50 @@ def _place(head: Tensor, tail: Tensor, distance: int) -> Tensor:
 
 
 def conjugate_gradient(
-    operator: Operator, frame: Tensor, mu: Tensor | float = 0.0, iterations: int = 200
-) -> Tensor:
-    """`(A Aᵀ + μI)⁻¹ y` for any operator, preconditioned by the diagonal, to rounding error."""
-    diagonal = operator.gram_diagonal() + mu
-    inverse = 1 / diagonal.masked_fill(diagonal == 0, torch.inf)
-    return preconditioned_cg(
-        lambda z: operator(operator.adjoint(z)) + mu * z, frame, lambda z: z * inverse, iterations
-    )
-
-
-def preconditioned_cg(
     apply: Callable[[Tensor], Tensor],
     frame: Tensor,
-    precondition: Callable[[Tensor], Tensor],
-    iterations: int,
+    precondition: Solver,
+    *,
+    iterations: int = 200,
+    tolerance: float = 0.0,
+    reorthogonalise: bool = False,
 ) -> Tensor:
-    """The z for which `apply(z)` is the frame, by at most so many steps of conjugate gradients."""
+    """Solve a positive semi-definite system for each frame of a batch.
+
+    Args:
+        apply: the system's matrix, as a function from frames to frames.
+        frame: the right-hand sides, `(N, rows, columns)`.
+        precondition: a cheap approximation of the solution.
+        iterations: the most steps to take.
+        tolerance: stop once the residual has fallen to this share of its start, or to rounding error.
+        reorthogonalise: keep the residuals orthogonal, as they are in theory. A solve that is cut short then
+            does not depend on rounding.
+
+    Returns:
+        The z for which `apply(z)` is the frame.
+    """
 
     def dot(a: Tensor, b: Tensor) -> Tensor:
         return (a * b).sum((1, 2), keepdim=True)
 
     residual, direction = frame, precondition(frame)
-    solution = torch.zeros_like(direction)
+    solution, earlier = torch.zeros_like(direction), torch.zeros_like(direction).flatten(1)[:, None][:, :0]
     energy = dot(residual, direction)
-    enough = energy.detach() * (8 * torch.finfo(frame.dtype).eps) ** 2
+    enough = energy.detach() * max(tolerance, 8 * torch.finfo(frame.dtype).eps) ** 2
     for _ in range(iterations):
         running = energy > enough
         if not torch.compiler.is_compiling() and not running.any():
             break
+        previous = torch.where(running, energy, 1)
+        if reorthogonalise:
+            earlier = torch.cat([earlier, (residual * previous.rsqrt()).flatten(1)[:, None]], 1)
         image = apply(direction)
         length = running * energy / torch.where(running, dot(direction, image), 1)
-        solution = solution + length * direction
-        residual = residual - length * image
+        solution, residual = solution + length * direction, residual - length * image
+        if reorthogonalise:
+            overlap = precondition(residual).flatten(1)[:, None] @ earlier.mT
+            residual = residual - (overlap @ earlier).view_as(residual)
         conditioned = precondition(residual)
-        previous, energy = energy, dot(residual, conditioned)
-        direction = conditioned + energy / torch.where(running, previous, 1) * direction
+        energy = dot(residual, conditioned)
+        direction = conditioned + running * energy / previous * direction
     return solution

@@ -11,9 +11,10 @@ from typing import Any
 import numpy as np
 
 from cassikit.errors import CassiError
-from cassikit.files.api import Cube, Floats, check_finite, protect_inputs, read_cube
+from cassikit.files.api import Cube, Floats, check_finite, read_cube
 from cassikit.files.sources import PathLike, Source, label, path_of
 from cassikit.files.stored import times
+from cassikit.outputs import Output, check_suffix, claim
 from cassikit.pictures.colour import band_tints, to_srgb, white_level
 from cassikit.pictures.pages import render_page
 from cassikit.pictures.tables import write_text
@@ -42,9 +43,13 @@ def view(
         wavelengths: for the cubes that store none: a list in nm, a file, or `"FIRST:LAST"`.
     """
     sources = _titled(cubes)
-    if Path(out).suffix.lower() not in (".html", ".htm"):
-        raise CassiError(f"--out {out}: the page is HTML. Give a name that ends in .html.")
-    protect_inputs([out], [source for _, source in sources])
+    check_suffix(out, ".html", ".htm")
+    with claim([Output(Path(out), named=True)], [wavelengths, *(source for _, source in sources)]):
+        write_text(Path(out), _page(sources, wavelengths))
+    return Path(out)
+
+
+def _page(sources: list[tuple[str, Any]], wavelengths: PathLike | Sequence[float] | None) -> str:
     loaded = [_load(source, wavelengths) for _, source in sources]
     whites = [white_level(cube.values) for cube, _, _ in loaded]
     shared = max(whites) <= SAME_UNITS * min(whites)
@@ -54,8 +59,7 @@ def view(
     ]
     note = "" if shared else "These cubes differ in brightness, so each is shown on its own scale."
     title = ", ".join(title for title, _ in sources)
-    write_text(Path(out), render_page("viewer.html", title=title, cubes=panels, note=note))
-    return Path(out)
+    return render_page("viewer.html", title=title, cubes=panels, note=note)
 
 
 def _titled(cubes: Source | Sequence[Source] | Mapping[str, Source]) -> list[tuple[str, Any]]:
@@ -88,7 +92,7 @@ def _load(source: Source, wavelengths: PathLike | Sequence[float] | None) -> tup
     shrink = min(math.ceil(math.sqrt(values.size / MAX_VALUES)), *values.shape[:2])
     if shrink > 1:
         note += f", averaged {shrink}×{shrink}"
-        logger.info(
+        logger.warning(
             "%s is large, so the page shows it averaged %d×%d.", label(source, "cube"), shrink, shrink
         )
     order = np.argsort(listed)

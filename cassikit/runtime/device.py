@@ -15,6 +15,7 @@ from torch import nn
 from cassikit.errors import CassiError, unknown
 from cassikit.interfaces import Denoiser
 from cassikit.method import Method
+from cassikit.runtime.distributed import world_size
 
 PRECISIONS = ("auto", "fp32", "bf16")
 COMPILE_MODES = ("auto", "on", "off")
@@ -24,8 +25,11 @@ def pick_device(name: str = "auto") -> torch.device:
     """The named device. `auto` is a CUDA GPU if there is one, and otherwise the CPU."""
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
-    if name == "cuda" and "LOCAL_RANK" in os.environ:  # Under torchrun, each process has its own GPU.
-        name = f"cuda:{os.environ['LOCAL_RANK']}"
+    if name == "cuda" and world_size() > 1:  # Each process has its own GPU.
+        index, count = int(os.environ["LOCAL_RANK"]), torch.cuda.device_count()
+        if index >= count:
+            raise CassiError(f"More processes were started than the {count} GPUs here. Start one for each.")
+        name = f"cuda:{index}"
         torch.cuda.set_device(name)
     try:
         return torch.zeros(1, device=name).device

@@ -1,14 +1,40 @@
-"""Sharing work among the processes that `torchrun` starts. One process alone needs none of it."""
+"""Sharing work among the processes that `torchrun` starts. Nothing is shared unless it is asked for."""
 
 import atexit
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import TypeVar
 
+import psutil
 import torch
 import torch.distributed as dist
 
 T = TypeVar("T")
+
+_sharing = ContextVar("sharing", default=False)
+
+
+@contextmanager
+def share_work() -> Iterator[None]:
+    """Within this block, `reconstruct`, `bench`, `train` and `compare` share their work among processes.
+
+    Every process that `torchrun` started must make the same calls. In a lone process it changes nothing.
+    """
+    token = _sharing.set(True)
+    try:
+        yield
+    finally:
+        _sharing.reset(token)
+
+
+def launched() -> bool:
+    """Whether `torchrun` itself started this process. Its variables alone may be left over, or inherited."""
+    parent = psutil.Process().parent()
+    return parent is not None and any(
+        "torchrun" in word or "torch.distributed" in word for word in parent.cmdline()
+    )
 
 
 def rank() -> int:
@@ -17,13 +43,14 @@ def rank() -> int:
 
 
 def world_size() -> int:
-    return int(os.environ.get("WORLD_SIZE", 1))
+    return int(os.environ.get("WORLD_SIZE", 1)) if _sharing.get() else 1
 
 
 def join() -> None:
     """Connect to the other processes, once."""
     if world_size() > 1 and not dist.is_initialized():
-        dist.init_process_group("cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo")
+        has_nccl = torch.cuda.is_available() and dist.is_nccl_available()
+        dist.init_process_group("cpu:gloo,cuda:nccl" if has_nccl else "gloo")
         atexit.register(dist.destroy_process_group)
 
 

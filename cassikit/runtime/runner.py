@@ -11,6 +11,7 @@ from cassikit.method import Method
 from cassikit.operators.base import Operator
 from cassikit.runtime.allocator import reusing_memory
 from cassikit.runtime.device import autocast, compile_denoisers, pick_device, pick_precision
+from cassikit.runtime.state import evaluating
 from cassikit.runtime.tiles import reconstruct_in_strips, strip_height
 
 logger = logging.getLogger(__name__)
@@ -38,7 +39,7 @@ class Runner:
     ) -> None:
         self.device = pick_device(device)
         self.precision = pick_precision(precision, self.device, method)
-        self.method = method.to(self.device).eval()
+        self.method = method.to(self.device)
         self.compiled = compile_denoisers(self.method, compile, self.device)
         self.tile = tile
         self._warned = False
@@ -65,7 +66,7 @@ class Runner:
         )
 
         def reconstruct(frames: Tensor, camera: Operator) -> Tensor:
-            with autocast(self.precision, self.device):
+            with evaluating(self.method), autocast(self.precision, self.device):
                 return self.method(frames, camera, level).float().cpu()
 
         upright = operator.upright()

@@ -32,7 +32,7 @@ def reconstruct_in_strips(
 ) -> Tensor:
     """Reconstruct strips of about `height` rows, and cross-fade where they overlap."""
     rows, columns = operator.scene_shape
-    if rows <= height or not operator.separate_rows:
+    if rows <= height or operator.rows(slice(0)) is None:
         return reconstruct(y, operator)
     if height < 3 * OVERLAP:
         raise CassiError(f"A tile of {height} rows is too small. Give at least {3 * OVERLAP}.")
@@ -43,7 +43,9 @@ def reconstruct_in_strips(
     cube = torch.empty(len(y), operator.bands, rows, columns)
     for start in range(0, rows - OVERLAP, stride):
         window = slice(start, start + stride + OVERLAP)
-        strip = reconstruct(y[:, window], operator.rows(window))
+        camera = operator.rows(window)
+        assert camera is not None
+        strip = reconstruct(y[:, window], camera)
         if start:
             strip[:, :, :OVERLAP] = cube[:, :, start : start + OVERLAP].lerp(strip[:, :, :OVERLAP], fade_in)
         cube[:, :, window] = strip

@@ -26,16 +26,18 @@ CUBE_SUFFIXES = tuple(
     suffix for suffix in SUFFIXES if suffix in TIFF_SUFFIXES or suffix not in IMAGE_SUFFIXES
 )
 CAVE_WAVELENGTHS = tuple(map(float, range(400, 701, 10)))
-#: A scene that is brighter than this is in other units than 0 to 1.
-BRIGHTEST = 1.1
 
 
 @dataclass(frozen=True)
 class Scene:
-    """A cube file, or a folder of band images, that is read only when it is loaded."""
+    """A cube file, or a folder of band images, that is read only when it is loaded.
+
+    `scale` is the stored value that stands for 1. By default it is the full range of an image's integers.
+    """
 
     name: str
     path: Path
+    scale: float | None = None
 
     @cached_property
     def sha256(self) -> str:
@@ -50,7 +52,7 @@ class Scene:
 
     def load(self, wavelengths: Wavelengths, binning: int = 1) -> NDArray[np.float32]:
         """The `(B, H, W)` cube from 0 to 1, averaged `binning`×`binning` and resampled linearly."""
-        values, listed = read_cube(self.path)
+        values, listed = read_cube(self.path, scale=self.scale)
         check_finite(values, f"The scene {self.path}")
         stored = listed or self._assumed_wavelengths(values.shape[2], wavelengths)
         low, high = min(stored), max(stored)
@@ -66,20 +68,9 @@ class Scene:
                 f"{binning}×{binning}. Give another --bin."
             )
         cube = np.tensordot(resampling_matrix(stored, wavelengths), values, (1, 2))
-        cube /= self._white(values)
+        if self.scale is None and 0 < values.max() <= 4095 / 65535:
+            _say("A scene uses under 1/16 of its range. If the set holds 12-bit counts, give --scale 4095.")
         return binned(cube, binning)
-
-    def _white(self, values: NDArray[np.float32]) -> float:
-        """The value that stands for 1, where that plainly is not 1. Otherwise PSNR would mean nothing."""
-        peak = float(values.max())
-        if peak > BRIGHTEST:
-            _say(f"{self.path} reaches {peak:g}, so it is divided by that, to run from 0 to 1.")
-            return peak
-        counts = values[values.max(axis=(1, 2)).argmax()] * 65535
-        if 0 < round(peak * 65535) <= 4095 and np.allclose(counts, counts.round(), rtol=0, atol=0.01):
-            _say(f"{self.path} holds 12-bit counts in 16 bits, so it is divided by 4095.")
-            return 4095 / 65535
-        return 1.0
 
     def _assumed_wavelengths(self, bands: int, wanted: Wavelengths) -> Wavelengths:
         """The wavelengths of a scene that stores none."""
@@ -174,4 +165,4 @@ def binned(cube: NDArray[np.float32], size: int) -> NDArray[np.float32]:
 @cache
 def _say(message: str) -> None:
     """Log a message once, however many scenes it is true of."""
-    logger.info("%s", message)
+    logger.warning("%s", message)

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-import torch
 from torch import Tensor
+
+from cassikit.runtime.state import seeded
 
 
 @dataclass(frozen=True)
@@ -18,8 +19,7 @@ class Check:
     run: Callable[[], None]
 
     def __call__(self) -> None:
-        with torch.random.fork_rng(devices=[]):
-            torch.manual_seed(0)
+        with seeded(0):
             self.run()
 
     def __str__(self) -> str:

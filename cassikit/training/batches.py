@@ -33,9 +33,10 @@ class Batches:
         self.patches, self.cameras, self.recipe, self.method = patches, cameras, recipe, method
         self.steps_before = steps_before
 
-    def draw(self, seed: int, rank: int, step: int, progress: float) -> Batch:
-        rng = np.random.default_rng((seed, rank, self.steps_before + step))
-        torch.manual_seed(int(rng.integers(2**62)))
+    def generator(self, seed: int, rank: int, step: int) -> np.random.Generator:
+        return np.random.default_rng((seed, rank, self.steps_before + step))
+
+    def draw(self, rng: np.random.Generator, progress: float) -> Batch:
         count, camera = self._camera(rng, progress)
         cubes = torch.stack(
             [self.patches.draw(rng, *camera.scene_shape, camera.wavelengths) for _ in range(count)]

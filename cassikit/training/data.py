@@ -14,6 +14,7 @@ from cassikit.datasets.catalogue import locate
 from cassikit.errors import CassiError
 from cassikit.scenes.folder import Scene, find_scenes
 from cassikit.scenes.generated import generate_scene
+from cassikit.scenes.scale import on_one_scale
 from cassikit.training.store import StoredScene, store_scene
 
 logger = logging.getLogger(__name__)
@@ -34,18 +35,24 @@ class Split:
 
     @classmethod
     def find(
-        cls, data: str | os.PathLike[str] | None, val: str | os.PathLike[str] | None, binning: int
+        cls,
+        data: str | os.PathLike[str] | None,
+        val: str | os.PathLike[str] | None,
+        binning: int,
+        scale: float | None,
     ) -> "Split":
         training = find_scenes(locate(data)[0]) if data else []
         validation = find_scenes(locate(val)[0]) if val else []
+        both = on_one_scale([*training, *validation], scale)
+        training, validation = both[: len(training)], both[len(training) :]
         if not data:
-            logger.info("No --data: training on generated scenes.")
+            logger.warning("No --data: training on generated scenes.")
         if not val and len(training) > 2:
             validation = training[len(training) // 2 % 10 :: 10]
             training = [scene for scene in training if scene not in validation]
-            logger.info("No --val: setting aside %s.", ", ".join(scene.name for scene in validation))
+            logger.warning("No --val: setting aside %s.", ", ".join(scene.name for scene in validation))
         elif not val:
-            logger.info("No --val: choosing weights on generated scenes.")
+            logger.warning("No --val: choosing weights on generated scenes.")
         seen = {scene.sha256: scene for scene in training}
         for scene in validation:
             if twin := seen.get(scene.sha256):
@@ -66,7 +73,9 @@ class Split:
     ) -> tuple[list[StoredScene], list[StoredScene]]:
         """The training scenes at these wavelengths, and generated ones to mix in."""
         scenes = [
-            store_scene(folder, s.name, (s.sha256, grid, self.binning), partial(s.load, grid, self.binning))
+            store_scene(
+                folder, s.name, (s.sha256, s.scale, grid, self.binning), partial(s.load, grid, self.binning)
+            )
             for s in self.training
         ]
         generated = [

@@ -3,7 +3,8 @@
 import csv
 import io
 import pickle
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,6 +12,8 @@ import torch
 
 from cassikit.atomic import atomic
 from cassikit.errors import CassiError
+from cassikit.outputs import HIDDEN, Output, claim, locked
+from cassikit.runtime import distributed
 
 CHECKPOINT_VERSION = 1
 
@@ -29,15 +32,32 @@ class RunFolder:
         self.path = path
         self.checkpoint = path / "checkpoints" / "latest.pt"
         self.weights = path / "weights.safetensors"
-        self.scenes = path / "scenes"
+        self.log, self.curves = path / "log.csv", path / "curves.png"
+        self.scenes = path / HIDDEN / "scenes"
 
-    def resume(self, setup: Mapping[str, Any]) -> dict[str, Any] | None:
-        """The checkpoint of this same run, if there is one. A folder that holds another run is refused."""
+    @contextmanager
+    def opened(
+        self, setup: Mapping[str, Any], inputs: Iterable[object], force: bool
+    ) -> Iterator[dict[str, Any] | None]:
+        """Lock the folder and claim its files. Yield the checkpoint of this same run, if there is one.
+
+        A folder that holds another run is refused, or with `force` is started afresh.
+        """
+        files = [Output(file) for file in (self.checkpoint, self.weights, self.log, self.curves)]
+        # A run's checkpoint vouches for its other files, even in a copy of the folder.
+        claimed = claim(files, inputs, force or self.checkpoint.exists())
+        with claimed, locked(self.path) if distributed.rank() == 0 else nullcontext():
+            try:
+                saved = self._resume(setup)
+            except CassiError:
+                if not force:
+                    raise
+                saved = None
+            distributed.collect([None])  # Process 0 writes nothing until all have looked.
+            yield saved
+
+    def _resume(self, setup: Mapping[str, Any]) -> dict[str, Any] | None:
         if not self.checkpoint.exists():
-            if self.weights.exists():
-                raise CassiError(
-                    f"{self.weights} exists, with no checkpoint to resume. Choose another --out."
-                )
             return None
         try:
             state = torch.load(self.checkpoint, map_location="cpu", weights_only=True)
@@ -62,7 +82,7 @@ class RunFolder:
             scratch.write_bytes(content.getbuffer())
 
     def write_log(self, history: Sequence[Record]) -> None:
-        with atomic(self.path / "log.csv") as scratch, scratch.open("w", newline="") as stream:
+        with atomic(self.log) as scratch, scratch.open("w", newline="") as stream:
             csv.writer(stream).writerows([Record._fields, *history])
 
     def draw_curves(self, history: Sequence[Record]) -> None:
@@ -75,5 +95,5 @@ class RunFolder:
         loss.set(xlabel="minutes", ylabel="training loss")
         quality.plot(minutes, [record.psnr for record in history], marker=".")
         quality.set(xlabel="minutes", ylabel="validation PSNR, dB")
-        with atomic(self.path / "curves.png") as scratch:
+        with atomic(self.curves) as scratch:
             figure.savefig(scratch, dpi=110)

@@ -12,6 +12,7 @@ from cassikit.progress import progress_bar
 from cassikit.runtime import distributed
 from cassikit.runtime.allocator import reusing_memory
 from cassikit.runtime.runner import Runner
+from cassikit.runtime.state import seeded
 from cassikit.training.batches import Batches
 from cassikit.training.folder import Record, RunFolder
 from cassikit.training.learner import Learner
@@ -132,8 +133,9 @@ class Loop:
     def _step(self) -> bool:
         """Take one step, and say whether it was learned from."""
         at, start = self.position, time.monotonic()
-        batch = self.batches.draw(self.seed, distributed.rank(), at.step, self.progress)
-        loss = self.learner.step(batch, at.step, self.progress)
+        rng = self.batches.generator(self.seed, distributed.rank(), at.step)
+        with seeded(int(rng.integers(2**62)), self.learner.device):
+            loss = self.learner.step(self.batches.draw(rng, self.progress), at.step, self.progress)
         seconds = time.monotonic() - start
         usual = at.seconds / at.step if at.step else 0
         # Compiling, a pause and a sleeping machine are not charged to the budget.

@@ -4,6 +4,7 @@ import logging
 import math
 import shutil
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -22,7 +23,8 @@ from cassikit.operators.single import SingleDisperser
 from cassikit.runtime import distributed
 from cassikit.runtime.device import compile_denoisers, describe_device, pick_device, pick_precision
 from cassikit.runtime.recompute import recompute_denoisers
-from cassikit.selection import Name, Selection
+from cassikit.runtime.state import seeded
+from cassikit.selection import Name, Selection, find_weights
 from cassikit.spec import Spec, validate
 from cassikit.training.batches import Batches
 from cassikit.training.cameras import ANY_GRID, Cameras
@@ -66,6 +68,7 @@ def train(
     data: Name | None = None,
     val: Name | None = None,
     binning: int = 1,
+    scale: float | None = None,
     mask: Name | ArrayLike | None = None,
     camera: Name | Camera | None = None,
     bands: int | None = None,
@@ -87,6 +90,7 @@ def train(
     precision: str = "auto",
     compile: str = "auto",
     seed: int = 0,
+    force: bool = False,
 ) -> Trained:
     """Train a method in the folder `out`, or resume that run. The arguments are the command's flags."""
     if recipe not in RECIPES:
@@ -103,12 +107,12 @@ def train(
     noise = Noise.parse(noise) if isinstance(noise, str) else noise or setting.noise
     cameras = Cameras(operator, noise, mask is not None or camera is not None, any_camera)
     selection = Selection(method, framework, denoiser, stages, options or {}, weights)
-    with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(seed)
+    with seeded(seed), ExitStack() as stack:
         model = _starting_point(selection, recipe, cameras)
 
         asked = {"rate": rate, "batch": batch, "patch": patch, "hold": hold}
-        split, folder = Split.find(data, val, binning), RunFolder(Path(out))
+        first_plan = validate(Recipe, _plan(RECIPES[recipe], asked, model, chosen_device), "train")
+        split, folder = Split.find(data, val, binning, scale), RunFolder(Path(out))
         setup = {
             **model.spec.settings(),
             **split.hashes(),
@@ -118,14 +122,15 @@ def train(
             "geometry": [operator.shifts.tolist(), list(operator.wavelengths), any_camera],
             "noise": noise and str(noise),
             "bin": binning,
+            "scale": scale,
             "recipe": recipe,
             "budget": [minutes, steps],
             "seed": seed,
         }
-        saved = folder.resume(setup)
+        inputs = [*setting.files, *(scene.path for scene in (*split.training, *split.validation))]
+        saved = stack.enter_context(folder.opened(setup, [*inputs, weights and find_weights(weights)], force))
         choices = saved["choices"] if saved else {}
-        fields = choices.get("recipe") or _plan(RECIPES[recipe], asked, model, chosen_device)
-        plan = validate(Recipe, fields, "train")
+        plan = Recipe(**choices["recipe"]) if saved else first_plan
         precision = choices.get("precision", precision) if precision == "auto" else precision
         compile = choices.get("compile", compile) if compile == "auto" else compile
 

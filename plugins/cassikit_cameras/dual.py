@@ -20,8 +20,6 @@ class DualDisperser(ck.Operator):
     (4, 6)
     """
 
-    separate_rows = True
-
     def __init__(
         self,
         mask: Tensor | ArrayLike,

@@ -125,8 +125,10 @@ class MST(ck.Reconstructor):
 
 def _columns(operator: ck.Operator, level: int, width: int) -> Tensor:
     """Undoes the dispersion at a level, as if its channels were spread evenly over the bands."""
-    shifts = getattr(operator, "shifts", operator.mask.new_zeros(operator.bands)).detach()
-    following = torch.cat([shifts[1:], shifts[-1:] + getattr(operator, "step", 0)])
+    shifts = operator.mask.new_zeros(operator.bands)
+    if isinstance(operator, ck.SingleDisperser):
+        shifts = operator.shifts.detach()
+    following = torch.cat([shifts[1:], shifts[-1:] + (operator.step or 0)])
     between = torch.arange(1 << level, device=shifts.device) / (1 << level)
     moved = (shifts[:, None] + (following - shifts)[:, None] * between).flatten() / (1 << level)
     return torch.arange(width, device=shifts.device)[:, None] + moved.long()

@@ -34,14 +34,18 @@ class Basis:
 
     def grey(self, y: Tensor, operator: ck.Operator) -> Tensor:
         """A grey start: the mean of the frame's pixels that each point of the scene reaches."""
-        exposure = operator.frame_masks().sum(1, keepdim=True) + 0.01 * operator.bands
-        grey = operator.align(y[:, None] / exposure).mean(1)
+        y, operator = operator.measurements(y)[0]
+        white = operator.frame_masks().sum(1, keepdim=True)
+        grey = operator.align(y[:, None] / (white + 0.01 * operator.bands)).mean(1)
+        # Through a mask of both signs a pixel's light may cancel, so it is fitted by least squares.
+        fitted = operator.align(y[:, None] * white).sum(1) / (operator.align(white.square()).sum(1) + 1)
+        grey = torch.where(operator.masks.min() < -0.1, fitted, grey)
         return F.pad(grey[..., None], (0, len(self.spread) - 1)).permute(0, 3, 1, 2)
 
 
 def describe(operator: ck.Operator) -> Tensor:
     """The geometry and the spectral range, as differences from the field's usual camera."""
-    step = max(abs(getattr(operator, "step", 2)), 0.5)
+    step = max(2 if operator.step is None else abs(operator.step), 0.5)
     first, last = (min(max(operator.wavelengths[end], 400), 700) for end in (0, -1))
     return torch.tensor(
         [math.log(operator.bands / 28), math.log(step / 2), (first - 450) / 100, (last - 650) / 100]

@@ -67,7 +67,7 @@ class Subspace(ck.Framework):
     def iterates(self, y: Tensor, operator: ck.Operator) -> Iterator[Tensor]:
         (height, width), bands, masks = operator.scene_shape, operator.bands, operator.masks
         basis = Basis(self.rank, bands, y)
-        variation = operator.replace(mask=2 * (masks - masks.mean((2, 3), keepdim=True)))
+        variation = operator.remasked(lambda mask: 2 * (mask - mask.mean((2, 3), keepdim=True)))
         weights = bands / (operator.gram_diagonal() + 0.02 * bands)
         mask = pad_to_multiple(masks.mean(1, keepdim=True) - 0.5, 2)
         camera = self.of_mask(mask) + self.of_camera(describe(operator).to(y))[:, None, None]

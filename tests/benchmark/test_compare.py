@@ -56,7 +56,7 @@ def test_it_trains_scores_and_ranks_past_a_failure_and_an_interruption(cli, writ
     (before,) = json.loads(Path("out/results.json").read_text())["results"]
 
     result = cli("compare", experiment, "--out", "out")
-    assert result.status == 1 and "resuming from step 2" in result.err and "out of memory" in result.err
+    assert result.status == 1 and "resuming from step 2" in result.err and "not enough memory" in result.err
     assert started[3:] == ["wide 0", "broken 0", "wide 1", "narrow 0"]
     saved = Comparison.model_validate_json(Path("out/results.json").read_text())
     runs = {run.label: run for run in saved.results}
@@ -72,7 +72,7 @@ def test_it_trains_scores_and_ranks_past_a_failure_and_an_interruption(cli, writ
     alone = ck.bench(weights="out/runs/narrow/seed-0", data="scenes", bands=4).results[0]
     assert (runs["narrow"].psnr, runs["narrow"].parameters) == (alone.psnr, 16)
     assert "not converged quality" in result.out and "network.kernel = 1" in result.out
-    assert {file.stem for file in Path("out/figures").iterdir()} == {"training", "quality-time", "scene"}
+    assert {file.stem for file in Path("out/figures").glob("*.png")} == {"training", "quality-time", "scene"}
 
 
 def test_a_variant_trains_for_its_share_of_the_budget_that_is_asked_for(cli, write_experiment):

@@ -95,7 +95,7 @@ def test_a_failure_keeps_the_other_rows(cli, tiny, scenes, tmp_path):
     report = json.loads(result.out)
     assert result.status == 1 and [row["method"] for row in report["results"]] == ["gap-tv"]
     assert [failure["method"] for failure in report["failures"]] == ["crash", "nan"]
-    assert "out of memory" in result.err and "NaN" in result.err
+    assert "not enough memory" in result.err and "NaN" in result.err
 
 
 def test_an_interruption_keeps_the_finished_rows(tiny, scenes, tmp_path):

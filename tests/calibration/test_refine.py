@@ -7,12 +7,12 @@ from scipy import ndimage
 
 import cassikit as ck
 from cassikit.calibration.locate import place
-from cassikit.calibration.refine import correct_if_clear
+from cassikit.calibration.refine import fit_camera
 from cassikit.camera.capture import read_capture
 
 
 def checked(frame, camera):
-    return correct_if_clear(read_capture(frame, camera), camera)
+    return fit_camera([read_capture(frame, camera)], camera, False)
 
 
 @pytest.mark.parametrize("direction", ["right", "left", "down", "up"])
@@ -64,27 +64,24 @@ def test_the_quick_check_corrects_half_a_pixel_and_says_so(camera, scene, caplog
     assert "corrected: the mask lies 0.50 px down" in caplog.text
 
 
-def test_the_wrong_mask_is_noticed(camera, scene, caplog):
+def test_the_wrong_mask_is_refused(camera, scene):
     frame = ck.simulate(scene, camera=camera)
     with pytest.raises(ck.CassiError, match="shows this mask transposed"):
-        checked(frame, ck.Camera(camera.mask.T))
-    other = ck.Camera(ck.generate_mask(128, 128, seed=1))
-    assert checked(frame, other) is other
-    assert "cannot be trusted" in caplog.text
-    with pytest.raises(ck.CassiError, match="no clear trace"):
-        ck.calibrate(frame, camera=other)
+        ck.calibrate(frame, camera.mask.T)
+    with pytest.raises(ck.CassiError, match="no trace"):
+        ck.calibrate(frame, ck.generate_mask(128, 128, seed=1))
 
 
 def test_a_tiny_frame_cannot_be_calibrated():
     with pytest.raises(ck.CassiError, match="too few lit pixels"):
-        ck.calibrate(np.ones((8, 62)), np.ones((8, 8)))
+        ck.calibrate(np.random.default_rng(0).random((8, 62)), np.ones((8, 8)))
 
 
 @pytest.mark.parametrize("whole_sensor_mask", [False, True])
 def test_the_scene_is_found_on_a_larger_sensor(camera, scene, whole_sensor_mask):
     sensor = np.pad(ck.simulate(scene, camera=camera, noise="shot:11"), ((17, 30), (41, 9)))
     given = ck.Camera(np.pad(camera.mask, ((17, 30), (60, 44)))) if whole_sensor_mask else camera
-    found = place(sensor, given)
+    found = place(read_capture(sensor, given), given)
     assert found.sensor.origin == (17, 41)
     np.testing.assert_array_equal(found.mask, camera.mask)
 

@@ -58,7 +58,7 @@ def test_every_field_reaches_the_model(folder):
     np.testing.assert_allclose(np.delete(simulated, 3, 0), np.delete(raw, 3, 0), atol=0.01)
 
     raw[2, 3], raw[4, 5] = np.nan, 4095
-    frame, valid, _ = read_capture(raw, camera)
+    frame, valid, *_ = read_capture(raw, camera)
     assert (valid == 0).nonzero().tolist() == [[1, 1], [2, 2], [3, 3]]
     np.testing.assert_allclose(frame, expected * valid.numpy(), atol=0.01)
 

@@ -56,7 +56,7 @@ def test_multi_shot_is_corrected_and_scaled_shot_by_shot():
     change = torch.rand(2, 3, *operator.frame_shape)
     expected = ((operator.frame_masks() + change) * operator.disperse(cube)).sum(1)
     torch.testing.assert_close(operator.corrected(change)(cube), expected)
-    torch.testing.assert_close(operator.scaled(torch.full((1, 1, 1, 1), 3.0))(cube), 3 * operator(cube))
+    torch.testing.assert_close(operator.remasked(lambda mask: 3 * mask)(cube), 3 * operator(cube))
 
 
 class Smooth(nn.Module):

@@ -4,9 +4,11 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
+from scipy.io import savemat
 
 import cassikit as ck
 from cassikit.scenes.folder import find_scenes
+from cassikit.scenes.scale import on_one_scale
 from cassikit.wavelengths import FIELD_WAVELENGTHS
 
 CAVE_256 = {
@@ -69,7 +71,7 @@ def test_cave_folders_keep_their_wavelengths_even_for_a_camera_of_31_bands(tmp_p
 def test_resampling_binning_and_units(tmp_path):
     cube = np.random.default_rng(0).uniform(0, 4000, (13, 14, 3))
     ck.write(tmp_path / "counts.mat", cube, [500, 510, 530])
-    (scene,) = find_scenes(tmp_path)
+    (scene,) = on_one_scale(find_scenes(tmp_path))
     expected = cube[:12, :12, 1:].reshape(4, 3, 4, 3, 2).mean((1, 3, 4)) / cube.max()
     np.testing.assert_allclose(scene.load([520], 3)[0], expected, rtol=1e-5)
     with pytest.raises(ck.CassiError, match="covers 500–530 nm"):
@@ -78,13 +80,31 @@ def test_resampling_binning_and_units(tmp_path):
         scene.load([520], 20)
 
 
-def test_twelve_bit_counts_give_the_clean_scene_and_a_dim_one_stays_dim(tmp_path):
-    cube = np.random.default_rng(0).uniform(0, 0.9, (12, 12, 2))
-    np.save(tmp_path / "counts.npy", (cube * 4095).round().astype(np.uint16))
-    np.save(tmp_path / "dim.npy", cube / 20)
-    counts, dim = (scene.load([500, 600]).transpose(1, 2, 0) for scene in find_scenes(tmp_path))
-    np.testing.assert_allclose(counts, cube, atol=2e-4)
-    np.testing.assert_allclose(dim, cube / 20, atol=1e-7)
+@pytest.mark.parametrize(
+    ("key", "dtype", "peaks", "scale", "white"),
+    [
+        ("img", "u2", (4000, 4200), None, 65535),
+        ("img", "u2", (4000, 500), 4095, 4095),
+        ("img", "f4", (0.9, 0.04), None, 1),
+        ("img", "f4", (300, 1), None, 300),
+        ("img_expand", "f4", (30_000, 900), None, 65536),
+        ("img_expand", "u2", (30_000, 900), None, 65536),
+    ],
+)
+def test_a_data_set_has_one_scale(tmp_path, key, dtype, peaks, scale, white):
+    for name, peak in zip("ab", peaks, strict=True):
+        savemat(tmp_path / f"{name}.mat", {key: np.full((12, 12, 2), peak, dtype)})
+    found = [scene.load([500, 600]).max() for scene in on_one_scale(find_scenes(tmp_path), scale)]
+    np.testing.assert_allclose(found, np.divide(peaks, white), rtol=1e-6)
+
+
+def test_the_scale_of_a_folder_of_bands_is_in_its_counts(cli, tmp_path):
+    (tmp_path / "set/a").mkdir(parents=True)
+    for band in (1, 2):
+        Image.fromarray(np.full((12, 12), 1000 * band, "u2")).save(tmp_path / f"set/a/{band}.png")
+    flags = "--method gap-tv --data set --bands 2 --scale 4000 --save-cubes --out report"
+    assert cli("bench", *flags.split()).status == 0
+    np.testing.assert_allclose(np.load("report/cubes/truth/a.npy")[0, 0], [0.25, 0.5], rtol=1e-6)
 
 
 def test_the_hash_follows_the_content_and_not_the_name(tmp_path):

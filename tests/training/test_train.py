@@ -62,6 +62,7 @@ def test_training_improves_and_leaves_weights_a_log_and_curves(train, tmp_path):
     assert after.history[-1].psnr > before.history[-1].psnr + 0.5
     assert ck.load(after.weights).card["validation_psnr"] == max(record.psnr for record in after.history)
     assert {path.name for path in after.weights.parent.iterdir()} == {
+        ".cassikit",
         "checkpoints",
         "curves.png",
         "log.csv",
@@ -219,3 +220,24 @@ def test_mistakes_are_explained(train, tmp_path, change, message):
     with pytest.raises(ck.CassiError, match=message):
         train(**change)
     assert not (tmp_path / "run").exists()
+
+
+def test_held_legs_keep_one_rate_and_the_last_decays(train, tmp_path, monkeypatch):
+    rates, cubes, step = [], [], Learner.step
+
+    def watched(self, batch, *position):
+        loss = step(self, batch, *position)
+        rates.append(self.optimizer.param_groups[0]["lr"])
+        cubes.append(float(batch.cubes.sum()))
+        return loss
+
+    monkeypatch.setattr(Learner, "step", watched)
+    first = train(steps=20, hold=True, rate=1e-3, batch=3)
+    ck.save_weights(first.method, tmp_path / "small.safetensors", torch.float16)
+    later = {"method": None, "options": None, "patch": None, "steps": 20}
+    second = train(**later, weights=tmp_path / "small.safetensors", hold=True, out=tmp_path / "second")
+    last = train(**later, weights=second.weights, out=tmp_path / "last")
+    assert rates[10:20] == rates[30:40] == [1e-3] * 10
+    assert rates[50] > 3e-4 > rates[59]
+    assert len(set(cubes)) == 60
+    assert last.method.card["recipe"]["batch"] == 3
