@@ -17,10 +17,10 @@ from scipy.stats import spearmanr
 from torch import Tensor
 
 import cassikit as ck
-from cassikit.camera.flags import make_camera
+from cassikit.camera.options import CameraOptions
 from cassikit.cli import options
+from cassikit.data.folder import find_scenes
 from cassikit.metrics import psnr
-from cassikit.scenes.folder import find_scenes
 
 app = typer.Typer(add_completion=False)
 #: The largest errors: of the mask down and right in pixels, of its angle in degrees, and of the step.
@@ -47,7 +47,7 @@ def mismatch(
     noise: options.Noise = None,
 ) -> None:
     """PSNR with the true camera, with `--calibrate`, with no flag, and with `--no-calibrate`."""
-    camera, model, rng = make_camera(mask), ck.load(method), np.random.default_rng(0)
+    camera, model, rng = CameraOptions(mask).make(), ck.load(method), np.random.default_rng(0)
     draws = {
         "right": lambda: np.zeros(4),
         "random errors": lambda: rng.uniform(-1, 1, 4),
@@ -80,7 +80,7 @@ def ranking(
     noise: options.Noise = None,
 ) -> None:
     """Spearman's correlation of the held-out score with PSNR, within each scene."""
-    camera = make_camera(mask)
+    camera = CameraOptions(mask).make()
     runs = [partial(ck.Runner(ck.load(method)), unknown_units=True) for method in methods]
     cameras = [spoilt(camera, np.full(4, share)) for share in (0.05, 0.1, 0.2, 0.4)]
     trials = {

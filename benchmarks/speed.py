@@ -68,7 +68,7 @@ def prepare(height: int, width: int, bands: int) -> None:
     import numpy as np
 
     import cassikit as ck
-    from cassikit.wavelengths import default_wavelengths
+    from cassikit.operators.wavelengths import default_wavelengths
 
     tile = ck.generate_scene(min(height, 660), min(width, 660), default_wavelengths(bands), seed=7)
     cube = np.pad(tile, ((0, 0), (0, height - tile.shape[1]), (0, width - tile.shape[2])), "symmetric")

@@ -48,7 +48,7 @@ def cassikit_library(work: Work) -> Callable[[], Any]:
     import torch
 
     import cassikit as ck
-    from cassikit.runtime.device import pick_device, pick_precision
+    from cassikit.runtime.device import pick_device
     from cassikit.training.batches import Batch
     from cassikit.training.learner import Learner
     from cassikit.training.recipes import RECIPES
@@ -61,9 +61,7 @@ def cassikit_library(work: Work) -> Callable[[], Any]:
     operator = ck.SingleDisperser(work.mask, len(work.cube)).to(device)
     frame, cube = (torch.from_numpy(array)[None].to(device) for array in (work.frame, work.cube))
     if work.training:
-        learner = Learner(
-            method, RECIPES["paper"], device, pick_precision(work.precision, device, method, True)
-        )
+        learner = Learner(method, RECIPES["paper"], ck.Runtime(work.device, work.precision, "off"))
         return lambda: learner.step(Batch(frame, operator, cube), 0, 0)
     runner = ck.Runner(method, work.device, work.precision)
     return lambda: runner(frame, operator)[0].numpy()
@@ -95,8 +93,8 @@ def main() -> None:
     import torch
 
     import cassikit as ck
+    from cassikit.data.folder import find_scenes
     from cassikit.metrics import psnr
-    from cassikit.scenes.folder import find_scenes
 
     operator = ck.SingleDisperser(ck.read(flags.mask) if flags.mask else ck.generate_mask(256, 256))
     if flags.scene:
@@ -116,17 +114,17 @@ def main() -> None:
         flags.checkpoint,
         flags.device,
     )
-    entrants = {flags.peer: (flags.peer, base)}
+    candidates = {flags.peer: (flags.peer, base)}
     for label in flags.method:
         name, _, precision = label.partition(":")
         checkpoint = flags.checkpoint if name == first else None
         work = replace(base, method=name, precision=precision or "fp32", checkpoint=checkpoint)
-        entrants[label] = "versus:cassikit_command", work
+        candidates[label] = "versus:cassikit_command", work
     if flags.library:
-        entrants[f"{flags.method[0]}, library"] = "versus:cassikit_library", entrants[flags.method[0]][1]
+        candidates[f"{flags.method[0]}, library"] = "versus:cassikit_library", candidates[flags.method[0]][1]
 
     context, pipes = multiprocessing.get_context("spawn"), {}
-    for label, (function, work) in entrants.items():
+    for label, (function, work) in candidates.items():
         pipes[label], far_end = context.Pipe()
         context.Process(target=serve, args=(function, work, far_end), daemon=True).start()
     turns = {label: [] for label in pipes}

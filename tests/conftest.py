@@ -13,7 +13,7 @@ import torch
 from hypothesis import settings
 
 from cassikit.cli.app import main
-from cassikit.registry import get_registry
+from cassikit.plugin.registry import get_registry
 
 settings.register_profile("cassikit", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("cassikit")

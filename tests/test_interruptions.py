@@ -9,8 +9,8 @@ import pytest
 import torch
 
 import cassikit as ck
-from cassikit.atomic import atomic
 from cassikit.benchmark.results import Results
+from cassikit.files.atomic import atomic
 
 CAMERA = ["--mask", "mask.npy", "--bands", 4]
 TINY = """

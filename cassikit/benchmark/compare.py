@@ -2,30 +2,31 @@
 
 import logging
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 from cassikit.benchmark import outputs
-from cassikit.benchmark.entrants import Entrant
+from cassikit.benchmark.candidates import Candidate
 from cassikit.benchmark.experiment import Experiment, Variant
 from cassikit.benchmark.leaderboard import Comparison, Run, write_leaderboard
 from cassikit.benchmark.results import Failure
 from cassikit.benchmark.scoring import Scorer, describe
 from cassikit.benchmark.workload import Workload
-from cassikit.datasets.catalogue import locate
+from cassikit.camera.options import CameraOptions
 from cassikit.errors import CassiError
+from cassikit.files.outputs import HIDDEN
+from cassikit.methods.selection import Name, Selection
 from cassikit.metrics import check_definition
-from cassikit.outputs import HIDDEN
 from cassikit.pictures.report import check_figure_format, file_stems
 from cassikit.pictures.tables import write_text
 from cassikit.runtime.device import describe_device, pick_device
 from cassikit.runtime.distributed import rank
-from cassikit.runtime.runner import Runner
-from cassikit.scenes.folder import find_scenes
-from cassikit.selection import Name, Selection
-from cassikit.training.run import train
+from cassikit.runtime.runner import Runtime
+from cassikit.training.data import Split
+from cassikit.training.plan import Plan
+from cassikit.training.run import Run as TrainingRun
 
 logger = logging.getLogger(__name__)
 
@@ -36,7 +37,7 @@ class _Job:
     seed: int
     label: str
     folder: Path
-    budget: dict[str, float]
+    budget: dict[str, Any]
 
     @property
     def marker(self) -> Path:
@@ -65,48 +66,59 @@ def compare(
     check_definition(plan.metric)
     check_figure_format(figures)
     out, jobs = Path(out), _jobs(plan, Path(out))
-    geometry = plan.model_dump(include={"bands", "step", "direction", "wavelengths"})
-    workload = Workload.make(
+    camera = CameraOptions(plan.mask, plan.camera, plan.bands, plan.step, plan.direction, plan.wavelengths)
+    workload = Workload(
+        camera,
         plan.test,
-        plan.scenes,
-        plan.bin,
-        plan.crop,
-        plan.mask,
-        plan.camera,
-        geometry,
-        plan.noise,
-        0,
-        plan.scale,
+        count=plan.scenes,
+        binning=plan.bin,
+        scale=plan.scale,
+        crop=plan.crop,
+        noise=plan.noise,
     )
-    runtime = {"device": device, "precision": precision, "compile": compile}
-    training = _training_flags(plan, workload) | runtime | {"force": force}
+    runtime, split = Runtime(device, precision, compile), _split(plan, workload)
     machine = describe_device(pick_device(device))
     comparison = Comparison(protocol=workload.prepare(plan.metric), machine=machine, experiment=plan)
-    scorer = Scorer(
-        workload,
-        plan.metric,
-        False,
-        partial(Runner, device=device, precision=precision, compile=compile),
-        pictured=1,
-    )
-    plates = ["training", "quality-time", "scene"]
-    with outputs.report_folder(out, plates, figures, [], [experiment, *workload.files], force):
-        _fill(comparison, jobs, training, scorer, out)
+    scorer = Scorer(workload, plan.metric, False, runtime, pictured=1)
+
+    def run(job: _Job) -> Run:
+        """Train and score. A method with nothing to learn is scored as it is, for reference."""
+        selection, history = job.variant.selection, []
+        if selection.build(workload.camera.bands).learned:
+            schedule = Plan(
+                job.variant.recipe or plan.recipe, **job.budget, batch=plan.batch, patch=plan.patch
+            )
+            # Some networks learn the mask into their weights, so all train on the one they are tested on.
+            training = TrainingRun(
+                selection, workload.case(0).camera, split, schedule, runtime, seed=job.seed
+            )
+            trained = training.train(job.folder, force=force)
+            selection, history = Selection(weights=trained.weights), trained.history
+        return Run(
+            **dict(scorer.score(Candidate(job.label, selection))),
+            variant=job.variant.label,
+            training_seed=job.seed,
+            steps=history[-1].step if history else 0,
+            minutes=history[-1].seconds / 60 if history else 0,
+            curve=[(at.step, at.seconds / 60, at.psnr) for at in history if math.isfinite(at.psnr)],
+        )
+
+    illustrations = ["training", "quality-time", "scene"]
+    with outputs.report_folder(out, illustrations, figures, [], [experiment, *workload.files], force):
+        _fill(comparison, jobs, run, out)
         if rank() == 0:
             write_leaderboard(comparison, scorer.pictures, out, figures)
     return comparison
 
 
-def _fill(
-    comparison: Comparison, jobs: list[_Job], training: dict[str, Any], scorer: Scorer, out: Path
-) -> None:
+def _fill(comparison: Comparison, jobs: list[_Job], run: Callable[[_Job], Run], out: Path) -> None:
     """Add each job's row, saving the results as each one ends."""
     for place, job in enumerate(jobs, 1):
         if rank() == 0:
             logger.info("[%d/%d] %s", place, len(jobs), job.label)
             write_text(job.marker, "")
         try:
-            comparison.results.append(_run(job, training, scorer))
+            comparison.results.append(run(job))
         except Exception as error:
             comparison.failures.append(Failure(method=job.label, error=describe(error, job.label)))
             logger.warning("%s", comparison.failures[-1].error)
@@ -134,43 +146,14 @@ def _jobs(plan: Experiment, out: Path) -> list[_Job]:
     return [job for _, job in sorted(jobs, key=lambda pair: (pair[1].marker.exists(), pair[0]))]
 
 
-def _training_flags(plan: Experiment, workload: Workload) -> dict[str, Any]:
-    flags = plan.model_dump(include={"recipe", "batch", "patch", "scale"})
-    # Some networks learn the mask into their weights, so all train on the one that they are tested on.
-    flags["camera"] = workload.case(0).camera
+def _split(plan: Experiment, workload: Workload) -> Split:
+    """The scenes to train and validate on, none of which may be a test scene."""
+    split = Split.find(plan.data, plan.val, 1, plan.scale)
     tested = {scene.sha256: scene for scene in workload.scenes}
-    for key, data in (("data", plan.data), ("val", plan.val)):
-        flags[key] = data and locate(data)[0]
-        for scene in find_scenes(flags[key]) if data else []:
+    for flag, scenes in (("--data", split.training), ("--val" if plan.val else "--data", split.validation)):
+        for scene in scenes:
             if twin := tested.get(scene.sha256):
                 raise CassiError(
-                    f"The test scene {twin.path} is also in --{key}, as {scene.path}. Keep them apart."
+                    f"The test scene {twin.path} is also in {flag}, as {scene.path}. Keep them apart."
                 )
-    return flags
-
-
-def _run(job: _Job, flags: dict[str, Any], scorer: Scorer) -> Run:
-    """Train and score. A method with nothing to learn is scored as it is, for reference."""
-    selection, history = job.variant.selection, []
-    if selection.build(scorer.workload.camera.bands).learned:
-        flags = flags | job.budget | {"recipe": job.variant.recipe or flags["recipe"]}
-        trained = train(
-            selection.method,
-            framework=selection.framework,
-            denoiser=selection.denoiser,
-            stages=selection.stages,
-            options=selection.options,
-            out=job.folder,
-            seed=job.seed,
-            **flags,
-        )
-        selection, history = Selection(weights=trained.weights), trained.history
-    row = scorer.score(Entrant(job.label, selection))
-    return Run(
-        **dict(row),
-        variant=job.variant.label,
-        training_seed=job.seed,
-        steps=history[-1].step if history else 0,
-        minutes=history[-1].seconds / 60 if history else 0,
-        curve=[(at.step, at.seconds / 60, at.psnr) for at in history if math.isfinite(at.psnr)],
-    )
+    return split

@@ -7,12 +7,13 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt
 
-from cassikit.assembly import complete
 from cassikit.errors import CassiError, unknown
 from cassikit.files.sources import path_of
-from cassikit.registry import get_registry
-from cassikit.selection import Selection
-from cassikit.spec import SECTIONS, read_toml, validate
+from cassikit.files.toml import read_toml, validate
+from cassikit.methods.assembly import complete
+from cassikit.methods.selection import Selection
+from cassikit.methods.spec import SECTIONS
+from cassikit.plugin.registry import get_registry
 
 Seeds = Annotated[list[Annotated[int, Field(ge=0, lt=2**32)]], Field(min_length=1)]
 Recipe = Literal["fast", "paper"]

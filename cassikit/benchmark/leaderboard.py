@@ -9,7 +9,7 @@ from pydantic import Field
 from cassikit.benchmark import outputs
 from cassikit.benchmark.experiment import Experiment
 from cassikit.benchmark.results import Results, Row, Score
-from cassikit.pictures.report import Plate, write_report
+from cassikit.pictures.report import Illustration, write_report
 from cassikit.pictures.tables import MISSING, Table, number
 
 
@@ -86,21 +86,21 @@ def write_leaderboard(comparison: Comparison, pictures: outputs.Pictures, out: P
 
     variants = comparison.variants()
 
-    def plates() -> Iterator[Plate]:
+    def illustrations() -> Iterator[Illustration]:
         curves = {
             label: [([point[1] for point in run.curve], [point[2] for point in run.curve]) for run in runs]
             for label, runs in variants.items()
             if all(run.curve for run in runs)
         }
         if curves:
-            yield Plate("training", "Quality against training time", training_figure(curves))
-        yield from outputs.speed_plate([_mean(label, runs) for label, runs in variants.items()])
+            yield Illustration("training", "Quality against training time", training_figure(curves))
+        yield from outputs.speed_illustration([_mean(label, runs) for label, runs in variants.items()])
         name, (view, shots) = next(iter(pictures.items()))
         first_seeds = {label: shots[runs[0].label] for label, runs in variants.items()}
-        yield Plate("scene", name, scene_figure(view, first_seeds))
+        yield Illustration("scene", name, scene_figure(view, first_seeds))
 
     title = comparison.experiment.description or "CASSI training comparison"
-    write_report(out, title, tables(comparison), plates(), outputs.footer(comparison), format)
+    write_report(out, title, tables(comparison), illustrations(), outputs.footer(comparison), format)
 
 
 def _budget(experiment: Experiment, share: float) -> str:

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from cassikit.benchmark.results import Failure, Results, Row, Score
 from cassikit.errors import CassiError
-from cassikit.outputs import Output, claim, locked
-from cassikit.pictures.report import Plate, file_stems, write_report
+from cassikit.files.outputs import Output, claim, locked
+from cassikit.pictures.report import Illustration, file_stems, write_report
 from cassikit.pictures.snapshots import Snapshot, Viewpoint
 from cassikit.pictures.tables import Table, number, write_csv, write_text
 from cassikit.runtime.distributed import collect, rank
@@ -33,8 +33,13 @@ def cost_cells(row: Row) -> list[str]:
 def spec_note(row: Row) -> list[str]:
     """What sets this row apart from its components' defaults, if anything does."""
     facts = [f"{key} = {json.dumps(value)}" for key, value in row.departures.items()]
-    facts += ["bf16"] * (row.precision == "bf16") + ["compiled"] * row.compiled
-    facts += ["random weights, so cost alone"] * row.untrained + ["made elsewhere"] * (row.spec is None)
+    marks = {
+        "bf16": row.precision == "bf16",
+        "compiled": row.compiled,
+        "random weights, so cost alone": row.untrained,
+        "made elsewhere": row.spec is None,
+    }
+    facts += [mark for mark, holds in marks.items() if holds]
     return [f"{row.label}: {', '.join(facts)}."] if facts else []
 
 
@@ -94,15 +99,15 @@ def failure_message(failures: Sequence[Failure]) -> str:
 @contextmanager
 def report_folder(
     out: Path,
-    plates: Iterable[str],
+    illustrations: Iterable[str],
     format: str,
     others: Iterable[Path],
     inputs: Iterable[object],
     force: bool,
 ) -> Iterator[None]:
-    """Lock a folder, and claim a report's files in it: the tables, these plates and any others."""
+    """Lock a folder, and claim a report's files in it: the tables, these illustrations and any others."""
     files = [out / name for name in ("results.json", "results.csv", "table.tex", "report.html")]
-    files += [*others, *(out / "figures" / f"{stem}.{format}" for stem in plates)]
+    files += [*others, *(out / "figures" / f"{stem}.{format}" for stem in illustrations)]
     claimed = claim((Output(file, "a benchmark's output") for file in files), inputs, force)
     with claimed, locked(out) if rank() == 0 else nullcontext():
         collect([None])  # No process writes until all have looked.
@@ -137,19 +142,19 @@ def write_records(results: Results, out: Path) -> None:
 def write_bench_report(results: Results, pictures: Pictures, out: Path, format: str) -> None:
     from cassikit.pictures.figures import scene_figure
 
-    def plates() -> Iterator[Plate]:
-        yield from speed_plate(results.results)
+    def illustrations() -> Iterator[Illustration]:
+        yield from speed_illustration(results.results)
         for name, stem in file_stems(pictures).items():
-            yield Plate(scene_stem(stem), name, scene_figure(*pictures[name]))
+            yield Illustration(scene_stem(stem), name, scene_figure(*pictures[name]))
 
-    write_report(out, "CASSI benchmark", tables(results), plates(), footer(results), format)
+    write_report(out, "CASSI benchmark", tables(results), illustrations(), footer(results), format)
 
 
-def speed_plate(rows: Sequence[Row]) -> list[Plate]:
+def speed_illustration(rows: Sequence[Row]) -> list[Illustration]:
     from cassikit.pictures.figures import speed_figure
 
     points = {row.label: (row.seconds, row.psnr) for row in rows if row.seconds and row.psnr is not None}
-    return [Plate("quality-time", "Quality against time", speed_figure(points))] if points else []
+    return [Illustration("quality-time", "Quality against time", speed_figure(points))] if points else []
 
 
 def footer(results: Results) -> str:

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from cassikit.benchmark.results import Protocol, Published
 from cassikit.benchmark.workload import Workload
-from cassikit.datasets.catalogue import MASK, get_dataset, matches
-from cassikit.wavelengths import FIELD_WAVELENGTHS
+from cassikit.data.catalogue import MASK, get_dataset, matches
+from cassikit.operators.wavelengths import FIELD_WAVELENGTHS
 
 #: The `mask_digest` of the field's 256×256 simulation mask.
 FIELD_MASK = "5f989ae0f850219d9566055ca9d51d224cceb9ac240eb1de764feb48573e45b6"

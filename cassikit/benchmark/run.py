@@ -2,29 +2,29 @@
 
 import logging
 from collections.abc import Mapping
-from functools import partial
 from pathlib import Path
 from typing import Any
 
-from cassikit.assembly import Factory
 from cassikit.benchmark import outputs
-from cassikit.benchmark.entrants import AnyMethod, Entrant, OneOrMore, gather, listed
+from cassikit.benchmark.candidates import AnyMethod, Candidate, OneOrMore, gather, listed
 from cassikit.benchmark.published import difference, published_rows
 from cassikit.benchmark.results import Failure, Results
 from cassikit.benchmark.scoring import Scorer
 from cassikit.benchmark.workload import Workload
-from cassikit.camera.flags import Wavelengths
+from cassikit.camera.geometry import Wavelengths
 from cassikit.camera.model import Camera
+from cassikit.camera.options import CameraOptions
 from cassikit.errors import CassiError
-from cassikit.files.api import write
+from cassikit.files.arrays import write
 from cassikit.files.sources import Source
+from cassikit.methods.selection import Name, Selection
 from cassikit.metrics import check_definition
 from cassikit.operators.noise import Noise
 from cassikit.pictures.report import check_figure_format, file_stems
+from cassikit.plugin.constructors import Factory
 from cassikit.runtime.device import describe_device, pick_device
 from cassikit.runtime.distributed import rank
-from cassikit.runtime.runner import Runner
-from cassikit.selection import Name, choose
+from cassikit.runtime.runner import Runtime
 
 logger = logging.getLogger(__name__)
 
@@ -81,13 +81,14 @@ def bench(
     if save_cubes and out is None:
         raise CassiError("--save-cubes needs a folder to save them in. Give --out DIR.")
     machine = describe_device(pick_device(device))
-    flags = {"bands": bands, "step": step, "direction": direction, "wavelengths": wavelengths}
-    workload = Workload.make(data, scenes, binning, crop, mask, camera, flags, noise, seed, scale)
+    chosen = CameraOptions(mask, camera, bands, step, direction, wavelengths)
+    workload = Workload(
+        chosen, data, count=scenes, binning=binning, scale=scale, crop=crop, noise=noise, seed=seed
+    )
     methods, others = listed(method), (listed(framework), listed(denoiser), listed(weights), listed(cubes))
     if not methods and not any(others):
-        methods = [choose(workload.camera.operator())[0].name]
-        logger.info("No method was named, so this is %s, the best that fits the camera.", methods[0])
-    entrants = gather(methods, *others, stages, options or {})
+        methods = [Selection().load_for(workload.camera.operator()).name]
+    candidates = gather(methods, *others, stages, options or {})
     results = Results(protocol=workload.prepare(metric), machine=machine)
     if published is not False:
         differs = difference(workload, results.protocol)
@@ -97,52 +98,59 @@ def bench(
             )
         results.published = [] if differs else published_rows()
 
-    make_runner = partial(Runner, device=device, precision=precision, compile=compile)
-    scorer = Scorer(workload, metric, untrained, make_runner, 0 if out is None else PICTURED_SCENES)
+    runtime = Runtime(device, precision, compile)
+    scorer = Scorer(workload, metric, untrained, runtime, 0 if out is None else PICTURED_SCENES)
     if out is None:
-        _fill(results, entrants, scorer, None, {})
+        _fill(results, candidates, scorer, None, {})
         return results
     out = Path(out)
-    folders = _cube_folders(out, entrants) if save_cubes else {}
+    folders = _cube_folders(out, candidates) if save_cubes else {}
     names = [f"{stem}.npy" for stem in file_stems(workload.names).values()]
     truths = [out / "cubes" / TRUTH / name for name in names] if save_cubes else []
     cube_files = [*truths, *(folder / name for folder in folders.values() for name in names)]
-    plates = ["quality-time", *map(outputs.scene_stem, file_stems(workload.names[:PICTURED_SCENES]).values())]
-    inputs = [*workload.files, *(entrant.source for entrant in entrants)]
-    with outputs.report_folder(out, plates, figures, cube_files, inputs, force):
+    illustrations = [
+        "quality-time",
+        *map(outputs.scene_stem, file_stems(workload.names[:PICTURED_SCENES]).values()),
+    ]
+    inputs = [*workload.files, *(candidate.source for candidate in candidates)]
+    with outputs.report_folder(out, illustrations, figures, cube_files, inputs, force):
         for index in workload.share if save_cubes else ():
             write(truths[index], workload.case(index).truth.permute(1, 2, 0))
-        _fill(results, entrants, scorer, out if rank() == 0 else None, folders)
+        _fill(results, candidates, scorer, out if rank() == 0 else None, folders)
         if rank() == 0:
             outputs.write_bench_report(results, scorer.pictures, out, figures)
     return results
 
 
 def _fill(
-    results: Results, entrants: list[Entrant], scorer: Scorer, out: Path | None, folders: Mapping[str, Path]
+    results: Results,
+    candidates: list[Candidate],
+    scorer: Scorer,
+    out: Path | None,
+    folders: Mapping[str, Path],
 ) -> None:
-    """Add each entrant's row, saving the results as each one ends."""
-    for place, entrant in enumerate(entrants, 1):
+    """Add each candidate's row, saving the results as each one ends."""
+    for place, candidate in enumerate(candidates, 1):
         try:
-            row = scorer.score(entrant, folders.get(entrant.label))
+            row = scorer.score(candidate, folders.get(candidate.label))
         except CassiError as error:
-            if len(entrants) == 1:
+            if len(candidates) == 1:
                 raise
-            results.failures.append(Failure(method=entrant.label, error=str(error)))
+            results.failures.append(Failure(method=candidate.label, error=str(error)))
             news = "failed"
         else:
             results.results.append(row)
             news = "done" if row.psnr is None else f"{row.psnr:.2f} dB"
-        if len(entrants) > 1 and rank() == 0:
-            logger.info("[%d/%d] %s: %s", place, len(entrants), entrant.label, news)
-        results.pending = [later.label for later in entrants[place:]]
+        if len(candidates) > 1 and rank() == 0:
+            logger.info("[%d/%d] %s: %s", place, len(candidates), candidate.label, news)
+        results.pending = [later.label for later in candidates[place:]]
         if out and results.results:
             outputs.write_records(results, out)
     if not results.results:
         raise CassiError(outputs.failure_message(results.failures))
 
 
-def _cube_folders(out: Path, entrants: list[Entrant]) -> dict[str, Path]:
+def _cube_folders(out: Path, candidates: list[Candidate]) -> dict[str, Path]:
     """Where each row's cubes go."""
-    running = [entrant.label for entrant in entrants if not isinstance(entrant.source, Path)]
+    running = [candidate.label for candidate in candidates if not isinstance(candidate.source, Path)]
     return {label: out / "cubes" / stem for label, stem in file_stems(running, taken=[TRUTH]).items()}

@@ -1,8 +1,7 @@
-"""Running one entrant over a workload."""
+"""Running one candidate over a workload."""
 
 import logging
 import traceback
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import fmean
@@ -12,22 +11,21 @@ import torch
 from torch import Tensor
 
 from cassikit import metrics
+from cassikit.benchmark.candidates import Candidate, departures
 from cassikit.benchmark.cost import Meter
-from cassikit.benchmark.entrants import Entrant, departures
 from cassikit.benchmark.results import METRICS, Row, SceneScore, Score
 from cassikit.benchmark.workload import Case, Workload
+from cassikit.data.folder import find_scenes
 from cassikit.errors import OUT_OF_MEMORY, CassiError, is_out_of_memory
-from cassikit.files.api import read_cube, write
+from cassikit.files.arrays import read_cube, write
 from cassikit.files.stored import times
-from cassikit.method import Method
+from cassikit.methods.selection import Selection
 from cassikit.pictures.report import file_stems
 from cassikit.pictures.snapshots import Snapshot, Viewpoint
 from cassikit.progress import progress_bar
 from cassikit.runtime.distributed import collect
-from cassikit.runtime.runner import Runner
+from cassikit.runtime.runner import Runtime
 from cassikit.runtime.state import seeded
-from cassikit.scenes.folder import find_scenes
-from cassikit.selection import Selection
 
 logger = logging.getLogger(__name__)
 
@@ -48,46 +46,46 @@ class Scorer:
     workload: Workload
     definition: str
     untrained: bool
-    make_runner: Callable[[Method], Runner]
+    runtime: Runtime
     pictured: int
     pictures: dict[str, tuple[Viewpoint, dict[str, Snapshot]]] = field(default_factory=dict)
 
-    def score(self, entrant: Entrant, save_in: Path | None = None) -> Row:
-        """The entrant's row. If it fails in any process, it raises `CassiError` in all."""
+    def score(self, candidate: Candidate, save_in: Path | None = None) -> Row:
+        """The candidate's row. If it fails in any process, it raises `CassiError` in all."""
         outcomes: list[Outcome] = []
         facts: dict[str, Any] = {}
         problems = []
         try:
             with seeded(self.workload.seed):
-                facts = self._run(entrant, save_in, outcomes)
+                facts = self._run(candidate, save_in, outcomes)
         except Exception as error:
-            logger.debug("%s failed", entrant.label, exc_info=True)
-            problems.append(describe(error, entrant.label))
+            logger.debug("%s failed", candidate.label, exc_info=True)
+            problems.append(describe(error, candidate.label))
         if problems := collect(problems):
             raise CassiError(problems[0])
         outcomes = collect(outcomes)
         for score, _, _, pictured in outcomes:
             if pictured:
-                self.pictures.setdefault(score.name, (pictured[0], {}))[1][entrant.label] = pictured[1]
+                self.pictures.setdefault(score.name, (pictured[0], {}))[1][candidate.label] = pictured[1]
         scenes = [outcome.score for outcome in outcomes]
         peaks = [outcome.peak_bytes / 1e6 for outcome in outcomes if outcome.peak_bytes is not None]
         facts |= {key: _mean([getattr(scene, key) for scene in scenes]) for key in Score.model_fields}
         return Row(
             **facts,
-            label=entrant.label,
+            label=candidate.label,
             gmacs=_mean([outcome.gmacs for outcome in outcomes]),
             peak_memory_mb=max(peaks, default=None),
             scenes=scenes,
         )
 
-    def _run(self, entrant: Entrant, save_in: Path | None, outcomes: list[Outcome]) -> dict[str, Any]:
-        source, meter = entrant.source, None
-        facts: dict[str, Any] = {"method": entrant.label}
+    def _run(self, candidate: Candidate, save_in: Path | None, outcomes: list[Outcome]) -> dict[str, Any]:
+        source, meter = candidate.source, None
+        facts: dict[str, Any] = {"method": candidate.label}
         if not isinstance(source, Path):
             meter, facts = self._meter(source)
         stems = file_stems(self.workload.names)
         with progress_bar() as bar:
-            for index in bar.track(self.workload.share, description=entrant.label):
+            for index in bar.track(self.workload.share, description=candidate.label):
                 case = self.workload.case(index)
                 seconds = gmacs = pictured = None
                 if isinstance(source, Path):
@@ -97,7 +95,7 @@ class Scorer:
                 score = SceneScore(name=case.name, seconds=seconds)
                 if not facts.get("untrained"):
                     if not cube.sum().isfinite():
-                        raise CassiError(f"{entrant.label} gave NaN or infinite values for {case.name}.")
+                        raise CassiError(f"{candidate.label} gave NaN or infinite values for {case.name}.")
                     for metric in METRICS:
                         setattr(score, metric, getattr(metrics, metric)(cube, case.truth, self.definition))
                     if index < self.pictured:
@@ -108,12 +106,9 @@ class Scorer:
                 outcomes.append(Outcome(score, gmacs, meter.peak_bytes if meter else None, pictured))
         return facts
 
-    def _meter(self, source: Selection | Method) -> tuple[Meter, dict[str, Any]]:
-        if isinstance(source, Method):
-            method = source
-        else:
-            method = source.build(self.workload.camera.bands) if self.untrained else source.load()
-        runner = self.make_runner(method)
+    def _meter(self, source: Selection) -> tuple[Meter, dict[str, Any]]:
+        method = source.build(self.workload.camera.bands) if self.untrained else source.load()
+        runner = self.runtime.runner(method)
         return Meter(runner), {
             "method": method.name,
             "parameters": sum(parameter.numel() for parameter in method.parameters()),
@@ -121,7 +116,7 @@ class Scorer:
             "compiled": runner.compiled,
             "untrained": self.untrained and method.learned,
             "spec": method.spec.model_dump(mode="json", exclude_none=True),
-            "departures": departures(method.spec, source.classes if isinstance(source, Selection) else {}),
+            "departures": departures(method.spec, source.classes),
             "weights_sha256": method.weights_sha256,
         }
 

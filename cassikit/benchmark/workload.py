@@ -2,33 +2,32 @@
 
 import hashlib
 import logging
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from cassikit.benchmark.results import Protocol, SceneRecord
-from cassikit.camera.flags import make_camera
 from cassikit.camera.model import SINGLE_DISPERSER, Camera
-from cassikit.datasets.catalogue import MASK, locate
+from cassikit.camera.options import CameraOptions
+from cassikit.data.catalogue import MASK, locate
+from cassikit.data.folder import binned, find_scenes
+from cassikit.data.generated import generate_scene
+from cassikit.data.scale import on_one_scale
 from cassikit.errors import CassiError
-from cassikit.files.api import Floats
-from cassikit.files.sources import PathLike, Source, path_of
+from cassikit.files.arrays import Floats
+from cassikit.files.sources import PathLike, path_of
 from cassikit.files.stored import times
-from cassikit.method import mask_digest
+from cassikit.methods.method import mask_digest
 from cassikit.metrics import WINDOW
 from cassikit.operators.base import Operator
 from cassikit.operators.masks import generate_mask
 from cassikit.operators.noise import Noise
 from cassikit.progress import progress_bar
 from cassikit.runtime.distributed import collect, rank, share
-from cassikit.scenes.folder import Scene, binned, find_scenes
-from cassikit.scenes.generated import generate_scene
-from cassikit.scenes.scale import on_one_scale
 
 logger = logging.getLogger(__name__)
 
@@ -50,53 +49,38 @@ class Case(NamedTuple):
     camera: Camera
 
 
-@dataclass
 class Workload:
-    """`mask` names the camera's mask. If it is `None`, each size of scene gets a generated one."""
+    """Scenes and their frames. A named data set brings its own mask and binning.
 
-    camera: Camera
-    mask: str | None
-    data: Path | None
-    count: int | None
-    binning: int
-    crop: bool
-    seed: int
-    scale: float | None = None
+    Attributes:
+        mask: the name of the camera's mask. If it is `None`, each size of scene gets a generated one.
+    """
 
-    @classmethod
-    def make(
-        cls,
+    def __init__(
+        self,
+        camera: CameraOptions,
         data: PathLike | None,
-        count: int | None,
-        binning: int | None,
-        crop: bool,
-        mask: Source | None,
-        camera: PathLike | Camera | None,
-        geometry: Mapping[str, Any],
-        noise: str | Noise | None,
-        seed: int,
+        *,
+        count: int | None = None,
+        binning: int | None = None,
         scale: float | None = None,
-    ) -> Self:
-        """From flags. `geometry` holds those of `make_camera`. A named data set brings its own mask."""
-        folder, dataset = (None, None) if data is None else locate(data)
-        if dataset and mask is None and camera is None:
-            mask, binning = dataset.folder / MASK, dataset.binning if binning is None else binning
-        given = camera if mask is None else mask
-        shape = GENERATED_SHAPE if given is None else None
-        made = make_camera(mask, camera, **geometry, scene_shape=shape, seed=seed)
-        if noise is not None:
-            made = replace(made, noise=Noise.parse(noise) if isinstance(noise, str) else noise)
-        name = None if given is None else str(given) if path_of(given) else "(in memory)"
-        return cls(made, name, folder, count, 1 if binning is None else binning, crop, seed, scale)
-
-    def __post_init__(self) -> None:
-        for flag, value in (("--scenes", self.count), ("--bin", self.binning)):
+        crop: bool = False,
+        noise: str | Noise | None = None,
+        seed: int = 0,
+    ) -> None:
+        for flag, value in (("--scenes", count), ("--bin", binning)):
             if value is not None and value < 1:
                 raise CassiError(f"{flag} {value} is not allowed. Give 1 or more.")
-        self.scenes: list[Scene] = (
-            on_one_scale(find_scenes(self.data), self.scale)[: self.count] if self.data else []
-        )
-        generated = [f"generated-{index + 1}" for index in range(self.count or GENERATED_COUNT)]
+        folder, dataset = (None, None) if data is None else locate(data)
+        self.data: Path | None = folder
+        if dataset and not camera.given:
+            camera, binning = replace(camera, mask=dataset.folder / MASK), binning or dataset.binning
+        self.binning, self.crop, self.seed = binning or 1, crop, seed
+        self.camera = camera.make(None if camera.given else GENERATED_SHAPE, seed).with_noise(noise)
+        source = camera.camera if camera.mask is None else camera.mask
+        self.mask = None if source is None else str(source) if path_of(source) else "(in memory)"
+        self.scenes = on_one_scale(find_scenes(self.data), scale)[:count] if self.data else []
+        generated = [f"generated-{index + 1}" for index in range(count or GENERATED_COUNT)]
         self.names = [scene.name for scene in self.scenes] or generated
         #: The indices of the scenes that this process runs.
         self.share = share(range(len(self.names)))
@@ -183,7 +167,7 @@ class Workload:
             fits = factor > 0 and tuple(side * self.binning // factor for side in size) == mask_size
             raise CassiError(
                 f"The scene {name} is {times(size)}, but the mask {self.mask} takes {times(mask_size)}. Give "
-                f"{f'--bin {factor}, or ' * fits}--crop to cut both to the middle that they share."
+                f"{f'--bin {factor}, or ' if fits else ''}--crop to cut both to the middle that they share."
             )
         common = np.minimum(size, mask_size)
         mask = _middle(self.camera.mask, *(self.camera.mask.shape[-2:] - (mask_size - common)))

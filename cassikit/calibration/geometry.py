@@ -59,7 +59,7 @@ def start_search(captures: Sequence[Capture], camera: Camera) -> Search:
     return Search(patches, Geometry(_turned(camera.alignment, camera.direction, back=False), shifts))
 
 
-def glance(search: Search) -> Tensor:
+def rough_fit(search: Search) -> Tensor:
     """A rough change, from a few dozen patches."""
     # Far from the centre, a slight rotation is past the coarse search's reach. So the view widens by steps.
     radius = 500
@@ -72,7 +72,7 @@ def glance(search: Search) -> Tensor:
         radius *= 2
 
 
-def settle(search: Search, change: Tensor) -> Tensor:
+def fine_fit(search: Search, change: Tensor) -> Tensor:
     """From a rough change to the best one. An unknown that the patches cannot tell from 0 is left at 0."""
     pool = search.on(_POOL).whitened(change)
     few = pool.on(96)

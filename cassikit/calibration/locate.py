@@ -9,9 +9,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from cassikit.calibration.search import REACH
-from cassikit.camera.capture import SLACK, Capture, fits
+from cassikit.camera.capture import Capture, fits
 from cassikit.camera.laser import lit_region
 from cassikit.camera.model import SINGLE_DISPERSER, Camera
+from cassikit.camera.sensor import SLACK
 from cassikit.operators.base import Operator
 from cassikit.operators.directions import DIRECTIONS
 from cassikit.operators.single import SingleDisperser

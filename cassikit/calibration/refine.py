@@ -15,11 +15,12 @@ from cassikit.calibration.search import Search
 from cassikit.camera.alignment import Alignment
 from cassikit.camera.capture import Capture, as_list, check_fit, read_capture
 from cassikit.camera.file import camera_files
-from cassikit.camera.flags import Wavelengths, camera_for
+from cassikit.camera.geometry import Wavelengths
 from cassikit.camera.model import SINGLE_DISPERSER, Camera
+from cassikit.camera.options import CameraOptions
 from cassikit.errors import CassiError
+from cassikit.files.outputs import claim
 from cassikit.files.sources import PathLike, Source
-from cassikit.outputs import claim
 
 logger = logging.getLogger(__name__)
 
@@ -50,7 +51,7 @@ def calibrate(
     Several frames of one camera are pooled. `out` names a `camera.toml` to write.
     """
     sources = as_list(frames)
-    camera = camera_for(sources, mask, camera, bands, step, direction, wavelengths)
+    camera = CameraOptions(mask, camera, bands, step, direction, wavelengths).make(frame=sources[0])
     with claim(camera_files(out), [*sources, *camera.files], force):
         camera, pooled = read_series(sources, camera, force, len(sources))
         camera = fit_camera(list(pooled.values()), camera, True)
@@ -103,7 +104,7 @@ def _refine(captures: Sequence[Capture], camera: Camera) -> Camera:
             f"{captures[0].name} has too few lit pixels to calibrate from. Give frames in which the scene "
             "fills at least 64×64 pixels, or several frames."
         )
-    change = geometry.settle(search, geometry.glance(search))
+    change = geometry.fine_fit(search, geometry.rough_fit(search))
     noise = geometry.estimate_noise(search, change, float(captures[0].frame.abs().max()))
     refined = replace(geometry.changed(camera, search, change), noise=noise)
     logger.info("Calibrated: %s. The noise is about %s.", describe(refined, camera), noise)
@@ -114,10 +115,10 @@ def _correct_if_clear(captures: Sequence[Capture], camera: Camera, least_gain: f
     search = _search(captures, camera) if camera.kind == SINGLE_DISPERSER else None
     if search is None:
         return camera
-    change = geometry.glance(search)
+    change = geometry.rough_fit(search)
     if not geometry.weigh(search, change).exceeds(_SUSPECT * least_gain):
         return camera
-    change = geometry.settle(search, change)
+    change = geometry.fine_fit(search, change)
     if not geometry.weigh(search, change).exceeds(least_gain):
         return camera
     corrected = geometry.changed(camera, search, change)

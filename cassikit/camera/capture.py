@@ -12,17 +12,15 @@ from torch import Tensor
 
 from cassikit.camera.defects import hot_pixels
 from cassikit.camera.model import SINGLE_DISPERSER, Camera
+from cassikit.camera.sensor import SLACK
 from cassikit.errors import CassiError
-from cassikit.files.api import read_image
+from cassikit.files.arrays import read_image
 from cassikit.files.sources import Source, label, path_of
 from cassikit.files.stored import times
 from cassikit.operators.base import Operator
 from cassikit.operators.directions import DIRECTIONS
 
 logger = logging.getLogger(__name__)
-
-#: A frame may be this many pixels shorter or longer along the dispersion than the camera's own.
-SLACK = 5
 
 
 class Capture(NamedTuple):
@@ -153,7 +151,9 @@ def _settings_that_fit(shape: tuple[int, ...], camera: Camera) -> list[str]:
     for step in dict.fromkeys((camera.step, 1, 2, 3)):
         gaps = math.floor(spread / step) if step else 0
         if gaps and math.ceil(round(gaps * step, 6)) == spread and gaps + 1 != camera.bands:
-            settings.append(f"{turn}--bands {gaps + 1}" + f" --step {step:g}" * (step != camera.step))
+            settings.append(
+                f"{turn}--bands {gaps + 1}" + ("" if step == camera.step else f" --step {step:g}")
+            )
     if camera.bands > 1:
         settings.append(f"{turn}--step {math.floor(spread / (camera.bands - 1) * 1e4) / 1e4:g}")
     return settings

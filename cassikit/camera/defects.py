@@ -5,7 +5,7 @@ import logging
 import numpy as np
 from numpy.typing import NDArray
 
-from cassikit.files.api import Floats
+from cassikit.files.arrays import Floats
 
 logger = logging.getLogger(__name__)
 

@@ -2,26 +2,29 @@
 
 import os
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import numpy as np
 import tomli_w
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat
 
-from cassikit.atomic import atomic
 from cassikit.camera.alignment import Alignment
-from cassikit.camera.capture import SLACK
-from cassikit.camera.flags import RANGE, make_camera
-from cassikit.camera.model import SINGLE_DISPERSER, Camera
-from cassikit.camera.sensor import Sensor
+from cassikit.camera.geometry import RANGE, Geometry
+from cassikit.camera.masks import read_mask
+from cassikit.camera.sensor import SLACK, Sensor
 from cassikit.errors import CassiError
-from cassikit.files.api import check_finite, read_image
-from cassikit.files.sources import files_of
+from cassikit.files.arrays import check_finite, read_image
+from cassikit.files.atomic import atomic
+from cassikit.files.outputs import Output, check_suffix, claim
+from cassikit.files.sources import files_of, label
+from cassikit.files.toml import read_toml, validate
 from cassikit.limits import MAX_SIDE
 from cassikit.operators.noise import Noise
-from cassikit.outputs import Output, check_suffix, claim
-from cassikit.spec import read_toml, validate
 
+if TYPE_CHECKING:
+    from cassikit.camera.model import Camera
+
+SINGLE_DISPERSER = "single-disperser"
 _Place = Annotated[int, Field(ge=-SLACK, le=MAX_SIDE)]
 
 
@@ -50,15 +53,16 @@ class CameraFile(BaseModel):
     alignment: Alignment = Alignment()
 
 
-def read_camera(path: Path) -> Camera:
+def read_fields(path: Path) -> dict[str, Any]:
+    """The fields of the `Camera` that a file describes."""
     fields = validate(CameraFile, read_toml(path, "camera"), str(path))
     try:
         return _camera(fields, path)
     except CassiError as error:
-        raise CassiError(f"{path}: {str(error).replace(' --', ' ').removeprefix('--')}") from error
+        raise CassiError(f"{path}: {error}") from error
 
 
-def write_camera(camera: Camera, path: Path, force: bool) -> None:
+def write_camera(camera: "Camera", path: Path, force: bool) -> None:
     outputs = camera_files(path)
     arrays = outputs[1].path
     shots = camera.mask if camera.mask.ndim == 4 else camera.mask[None]
@@ -66,7 +70,9 @@ def write_camera(camera: Camera, path: Path, force: bool) -> None:
         f"mask{shot + 1}" if len(shots) > 1 else "mask": np.moveaxis(mask, 0, 2) if mask.ndim == 3 else mask
         for shot, mask in enumerate(shots)
     }
-    names = [f"{arrays.name}:{name}" + ":bands-last" * (mask.ndim == 3) for name, mask in masks.items()]
+    names = [
+        f"{arrays.name}:{name}" + (":bands-last" if mask.ndim == 3 else "") for name, mask in masks.items()
+    ]
     fields: dict[str, Any] = {
         "version": 1,
         "operator": camera.kind,
@@ -101,24 +107,25 @@ def camera_files(path: str | os.PathLike[str] | None, purpose: str = "") -> list
     return [Output(toml, purpose, named=not purpose), arrays]
 
 
-def _camera(fields: CameraFile, path: Path) -> Camera:
+def _camera(fields: CameraFile, path: Path) -> dict[str, Any]:
     wavelengths = fields.wavelengths
     if isinstance(wavelengths, str) and not RANGE.fullmatch(wavelengths):
         wavelengths = str(path.parent / wavelengths)
     if fields.shifts and fields.step is not None:
         raise CassiError("it has both `step` and `shifts`. Keep one.")
     bands = fields.bands if fields.bands is not None else len(fields.shifts or fields.response or ()) or None
+    geometry = Geometry(bands, fields.step, fields.direction, wavelengths, prefix="")
+    files = [path.parent / mask for mask in ([fields.mask] if isinstance(fields.mask, str) else fields.mask)]
     shots = [
-        make_camera(path.parent / mask, None, bands, fields.step, fields.direction, wavelengths)
-        for mask in ([fields.mask] if isinstance(fields.mask, str) else fields.mask)
+        geometry.of(read_mask(file, geometry.bands, step=fields.step), label(file, "mask")) for file in files
     ]
-    first = shots[0]
+    masks, bands = [shot["mask"] for shot in shots], len(shots[0]["wavelengths"])
     for key, listed in (("shifts", fields.shifts), ("response", fields.response)):
-        if listed is not None and (len(listed) != first.bands or not any(listed)):
-            raise CassiError(f"`{key}` needs one value for each of the {first.bands} bands, not all 0.")
+        if listed is not None and (len(listed) != bands or not any(listed)):
+            raise CassiError(f"`{key}` needs one value for each of the {bands} bands, not all 0.")
     if len(shots) > 1 and fields.operator == SINGLE_DISPERSER:
         raise CassiError('it lists several masks. For one mask per shot, add operator = "multi-shot".')
-    if any(shot.mask.shape != first.mask.shape for shot in shots):
+    if any(mask.shape != masks[0].shape for mask in masks):
         raise CassiError("its masks differ in size. Crop them alike.")
     sources = {
         role: path.parent / name for role in ("dark", "flat", "dead") if (name := getattr(fields, role))
@@ -126,24 +133,15 @@ def _camera(fields: CameraFile, path: Path) -> Camera:
     images: dict[str, Any] = {role: read_image(source, f"{role} image") for role, source in sources.items()}
     for role, image in images.items():
         check_finite(image, f"The {role} image {sources[role]}")
-    return Camera(
-        np.stack([shot.mask.reshape(-1, *shot.mask.shape[-2:]) for shot in shots])
-        if len(shots) > 1
-        else first.mask,
-        first.wavelengths,
-        first.step,
-        first.direction,
-        tuple(fields.shifts) if fields.shifts else None,
-        tuple(fields.response) if fields.response else None,
-        fields.alignment,
-        Sensor(
-            **images, **fields.model_dump(include={"saturation", "origin", "black_level", "keep_hot_pixels"})
-        ),
-        Noise.parse(fields.noise) if fields.noise else None,
-        fields.operator,
-        (
-            path,
-            *(file for shot in shots for file in shot.files),
-            *(file for source in sources.values() for file in files_of(source)),
-        ),
-    )
+    read = (*files, wavelengths, *sources.values())
+    sensor = fields.model_dump(include={"saturation", "origin", "black_level", "keep_hot_pixels"})
+    return shots[0] | {
+        "mask": np.stack([mask.reshape(-1, *mask.shape[-2:]) for mask in masks]) if masks[1:] else masks[0],
+        "shifts": tuple(fields.shifts) if fields.shifts else shots[0]["shifts"],
+        "response": tuple(fields.response) if fields.response else None,
+        "alignment": fields.alignment,
+        "sensor": Sensor(**images, **sensor),
+        "noise": Noise.parse(fields.noise) if fields.noise else None,
+        "kind": fields.operator,
+        "files": (path, *(file for source in read for file in files_of(source))),
+    }

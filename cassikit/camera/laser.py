@@ -6,11 +6,12 @@ from dataclasses import replace
 import numpy as np
 
 from cassikit.camera.defects import without_hot_pixels
-from cassikit.camera.flags import Wavelengths, make_camera
+from cassikit.camera.geometry import Wavelengths
 from cassikit.camera.model import Camera
+from cassikit.camera.options import CameraOptions
 from cassikit.camera.sensor import Sensor
 from cassikit.errors import CassiError
-from cassikit.files.api import Floats, check_finite, read_image
+from cassikit.files.arrays import Floats, check_finite, read_image
 from cassikit.files.sources import PathLike, Source, files_of, label
 from cassikit.files.stored import times
 from cassikit.operators.directions import DIRECTIONS
@@ -58,7 +59,7 @@ def camera_from_laser(
         mask = np.where(valid, mask, median_filter(mask, 3))
     # Speckle stands above the level of an open cell.
     mask = np.clip(mask / np.quantile(mask[mask > 0], 0.995), 0, 1)
-    camera = make_camera(mask, None, bands, step, direction, wavelengths)
+    camera = CameraOptions(mask, None, bands, step, direction, wavelengths).make()
     origin = _origin(camera, (region[0].start, region[1].start), wavelength)
     if min(origin) < 0:
         raise CassiError(

@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 
 from cassikit.camera.defects import without_hot_pixels
 from cassikit.errors import CassiError
-from cassikit.files.api import Floats, bands_last, check_finite, read_image
+from cassikit.files.arrays import Floats, bands_last, check_finite, read_image
 from cassikit.files.shifted import Shift, lit_beyond, shift_of_margins, shift_of_pattern
 from cassikit.files.sources import Source, label, load
 from cassikit.files.stored import FIRST, LAST, Stored
-from cassikit.wavelengths import FIELD_WAVELENGTHS
+from cassikit.operators.wavelengths import FIELD_WAVELENGTHS
 
 logger = logging.getLogger(__name__)
 

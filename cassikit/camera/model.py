@@ -10,17 +10,18 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 
 from cassikit.camera.alignment import Alignment
+from cassikit.camera.file import SINGLE_DISPERSER, read_fields, write_camera
+from cassikit.camera.geometry import DEFAULT_DIRECTION, DEFAULT_STEP
 from cassikit.camera.sensor import Sensor
 from cassikit.errors import CassiError, unknown
-from cassikit.files.api import Floats
+from cassikit.files.arrays import Floats
 from cassikit.operators.base import Operator, as_float_tensor
 from cassikit.operators.directions import DIRECTIONS
 from cassikit.operators.noise import Noise
 from cassikit.operators.single import SingleDisperser
-from cassikit.registry import get_registry
-from cassikit.wavelengths import FIELD_WAVELENGTHS
+from cassikit.operators.wavelengths import FIELD_WAVELENGTHS
+from cassikit.plugin.registry import get_registry
 
-SINGLE_DISPERSER = "single-disperser"
 Image = TypeVar("Image", torch.Tensor, NDArray[Any])
 
 
@@ -39,8 +40,8 @@ class Camera:
 
     mask: Floats
     wavelengths: tuple[float, ...] = FIELD_WAVELENGTHS
-    step: float = 2.0
-    direction: str = "right"
+    step: float = DEFAULT_STEP
+    direction: str = DEFAULT_DIRECTION
     shifts: tuple[float, ...] | None = None
     response: tuple[float, ...] | None = None
     alignment: Alignment = field(default_factory=Alignment)
@@ -56,14 +57,10 @@ class Camera:
     @classmethod
     def read(cls, path: str | os.PathLike[str]) -> "Camera":
         """Read a `camera.toml`."""
-        from cassikit.camera.file import read_camera
-
-        return read_camera(Path(path))
+        return cls(**read_fields(Path(path)))
 
     def write(self, path: str | os.PathLike[str], force: bool = False) -> None:
         """Write a `camera.toml`, with its images in one `.npz` file beside it."""
-        from cassikit.camera.file import write_camera
-
         write_camera(self, Path(path), force)
 
     @property
@@ -79,6 +76,12 @@ class Camera:
     def lag(self) -> int:
         """The mean step as a whole number of pixels, at least 1."""
         return max(1, round((max(self.band_shifts) - min(self.band_shifts)) / max(self.bands - 1, 1)))
+
+    def with_noise(self, noise: str | Noise | None) -> "Camera":
+        """This camera with that noise, if any is given."""
+        if noise is None:
+            return self
+        return replace(self, noise=Noise.parse(noise) if isinstance(noise, str) else noise)
 
     def with_sensor(self, black_level: float | None, keep_hot_pixels: bool) -> "Camera":
         """This camera with those of the sensor's fields that are given."""

@@ -8,11 +8,13 @@ from numpy.typing import NDArray
 
 from cassikit.camera.defects import clipping_level
 from cassikit.errors import CassiError
-from cassikit.files.api import Floats, check_finite
+from cassikit.files.arrays import Floats, check_finite
 from cassikit.files.stored import times
 
 # A pixel that gets this share of the flat field's usual light, or less, is dead.
 DEAD_GAIN = 0.1
+#: A frame may be this many pixels shorter or longer along the dispersion than the camera's own.
+SLACK = 5
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,7 +14,7 @@ def get(name: Name) -> None:
 
     CASSIKIT_DATA names the folder that holds them all. Default: your cache folder.
     """
-    from cassikit.datasets.download import get_data
+    from cassikit.data.download import get_data
 
     print(get_data(name))
 
@@ -22,7 +22,7 @@ def get(name: Name) -> None:
 @command.command()
 def files(name: Name) -> None:
     """Print each file's address and where it belongs, for fetching them on another machine."""
-    from cassikit.datasets.catalogue import get_dataset
+    from cassikit.data.catalogue import get_dataset
 
     dataset = get_dataset(name)
     for file in dataset.files():

@@ -1,32 +1,17 @@
 """`cassikit export`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
-from cassikit.cli import options
+import cassikit as ck
+from cassikit.cli.flags import CameraFlags, MethodFlags, with_flags
 
 
+@with_flags(MethodFlags, CameraFlags)
 def command(
-    out: Annotated[Path, Option(metavar="FILE", help="The .onnx file to write.")],
-    method: options.Method = None,
-    framework: options.Framework = None,
-    denoiser: options.Denoiser = None,
-    stages: options.Stages = None,
-    overrides: options.Set = None,
-    weights: options.Weights = None,
-    mask: options.Mask = None,
-    camera: options.Camera = None,
-    bands: options.Bands = None,
-    step: options.Step = None,
-    direction: options.Direction = None,
-    wavelengths: options.Wavelengths = None,
+    out: Annotated[Path, Option(metavar="FILE", help="The .onnx file to write.")], **flags: Any
 ) -> None:
     """Write a method, for one camera, as an ONNX model, and check it in onnxruntime."""
-    arguments = {name: value for name, value in locals().items() if name != "overrides"}
-
-    from cassikit.exporting import export
-    from cassikit.spec import parse_overrides
-
-    print(export(**arguments, options=parse_overrides(overrides or [])))
+    print(ck.export(out=out, **flags))

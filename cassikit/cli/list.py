@@ -1,16 +1,16 @@
 """`cassikit list`."""
 
-from cassikit.cli import options
+from cassikit.cli import flags
 
 
-def command(as_json: options.Json = False) -> None:
+def command(as_json: flags.Json = False) -> None:
     """List the installed methods, weights, frameworks, denoisers and operators.
 
     --json adds each component's options, with their defaults, and each method's spec.
     """
     import json
 
-    from cassikit.listing import list_all, listing_tables
+    from cassikit.tasks.listing import list_all, listing_tables
 
     listing = list_all()
     if as_json:

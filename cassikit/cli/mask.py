@@ -1,38 +1,24 @@
 """`cassikit mask`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from cassikit.cli import options
+import cassikit as ck
+from cassikit.cli.flags import Force, GeometryFlags, with_flags
 
 
+@with_flags(GeometryFlags)
 def command(
     laser: Annotated[str, Argument(help="The whole sensor's image of the mask, lit by one wavelength.")],
     laser_wavelength: Annotated[float, Option(metavar="NM", help="That wavelength.")],
     out: Annotated[Path, Option(metavar="FILE", help="The camera.toml to write.")],
     dark: Annotated[str | None, Option(metavar="FILE", help="A frame taken with no light.")] = None,
     flat: Annotated[str | None, Option(metavar="FILE", help="A frame of even light, with no mask.")] = None,
-    bands: options.Bands = None,
-    step: options.Step = None,
-    direction: options.Direction = None,
-    wavelengths: options.Wavelengths = None,
-    force: options.Force = False,
+    force: Force = False,
+    **flags: Any,
 ) -> None:
     """Build a camera from raw laser, dark and flat images."""
-    from cassikit.camera.laser import camera_from_laser
-
-    camera_from_laser(
-        laser,
-        laser_wavelength,
-        dark=dark,
-        flat=flat,
-        bands=bands,
-        step=step,
-        direction=direction,
-        wavelengths=wavelengths,
-        out=out,
-        force=force,
-    )
+    ck.camera_from_laser(laser, laser_wavelength, dark=dark, flat=flat, out=out, force=force, **flags)
     print(out)

@@ -13,7 +13,7 @@ Name = Annotated[str, typer.Argument(metavar="NAME")]
 @command.command()
 def new(name: Name) -> None:
     """Write the package cassikit-NAME, with a working denoiser called NAME, a spec and a test."""
-    from cassikit.scaffold import new_plugin
+    from cassikit.tasks.scaffold import new_plugin
 
     folder = new_plugin(name)
     print(folder)

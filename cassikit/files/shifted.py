@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from cassikit.files.api import Floats
+from cassikit.files.arrays import Floats
 
 # This many lines across the dispersion are plenty to match a pattern.
 _LINES = 128

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from cassikit.errors import CassiError
-from cassikit.method import Method
+from cassikit.methods.method import Method
 from cassikit.operators.base import Operator
 
 try:

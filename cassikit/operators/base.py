@@ -16,7 +16,7 @@ from cassikit.limits import check_cube_size
 from cassikit.operators.directions import DIRECTIONS, turn, turn_back, turn_shape
 from cassikit.operators.optics import Optics, Shape
 from cassikit.operators.solvers import Solver, conjugate_gradient, diagonal_solver
-from cassikit.wavelengths import default_wavelengths
+from cassikit.operators.wavelengths import default_wavelengths
 
 
 def as_float_tensor(values: Tensor | ArrayLike) -> Tensor:

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from cassikit.scenes.spectra import GRID, Wavelengths, resampling_matrix
+from cassikit.data.spectra import GRID, Wavelengths, resampling_matrix
 
 # The CIE 1931 observer as lobes of (height, centre, width below, width above), from Wyman, Sloan and
 # Shirley, "Simple Analytic Approximations to the CIE XYZ Color Matching Functions", JCGT 2013. The

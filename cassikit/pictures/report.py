@@ -6,8 +6,8 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from cassikit.atomic import atomic
 from cassikit.errors import unknown
+from cassikit.files.atomic import atomic
 from cassikit.pictures.pages import render_page
 from cassikit.pictures.tables import Table, write_text
 
@@ -19,7 +19,7 @@ logger = logging.getLogger(__name__)
 FIGURE_FORMATS = ("png", "pdf")
 
 
-class Plate(NamedTuple):
+class Illustration(NamedTuple):
     """A figure, its file's stem and its heading."""
 
     stem: str
@@ -33,14 +33,19 @@ def check_figure_format(format: str) -> None:
 
 
 def write_report(
-    out: Path, title: str, tables: Sequence[Table], plates: Iterable[Plate], footer: str, format: str = "png"
+    out: Path,
+    title: str,
+    tables: Sequence[Table],
+    illustrations: Iterable[Illustration],
+    footer: str,
+    format: str = "png",
 ) -> None:
     """Write `report.html`, `table.tex` and `figures/`."""
     from cassikit.pictures.figures import render
 
     write_text(out / "table.tex", "\n".join(table.latex() for table in tables))
     pictures = []
-    for stem, heading, figure in plates:
+    for stem, heading, figure in illustrations:
         png = render(figure, "png")
         pictures.append((heading, png))
         with atomic(out / "figures" / f"{stem}.{format}") as scratch:

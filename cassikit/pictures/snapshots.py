@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from cassikit.data.folder import binned
+from cassikit.data.spectra import Wavelengths
 from cassikit.pictures.colour import to_srgb, white_level
-from cassikit.scenes.folder import binned
-from cassikit.scenes.spectra import Wavelengths
 
 Array = NDArray[np.float32]
 MAX_SIDE = 400

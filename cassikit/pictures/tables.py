@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.table import Column
 from rich.table import Table as RichTable
 
-from cassikit.atomic import atomic
+from cassikit.files.atomic import atomic
 
 MISSING = "–"
 _LATEX = str.maketrans(

@@ -10,16 +10,17 @@ from typing import Any
 
 import numpy as np
 
+from cassikit.camera.geometry import Geometry
+from cassikit.data.folder import CAVE_WAVELENGTHS, binned, is_like_cave
 from cassikit.errors import CassiError
-from cassikit.files.api import Cube, Floats, check_finite, read_cube
+from cassikit.files.arrays import Cube, Floats, check_finite, read_cube
+from cassikit.files.outputs import Output, check_suffix, claim
 from cassikit.files.sources import PathLike, Source, label, path_of
 from cassikit.files.stored import times
-from cassikit.outputs import Output, check_suffix, claim
+from cassikit.operators.wavelengths import default_wavelengths
 from cassikit.pictures.colour import band_tints, to_srgb, white_level
 from cassikit.pictures.pages import render_page
 from cassikit.pictures.tables import write_text
-from cassikit.scenes.folder import CAVE_WAVELENGTHS, binned, is_like_cave
-from cassikit.wavelengths import default_wavelengths
 
 logger = logging.getLogger(__name__)
 
@@ -83,9 +84,7 @@ def _load(source: Source, wavelengths: PathLike | Sequence[float] | None) -> tup
     check_finite(values, label(source, "cube"))
     note, bands = times(values.shape), values.shape[2]
     if listed is None and wavelengths is not None:
-        from cassikit.camera.flags import make_camera
-
-        listed = make_camera(np.ones((2, 2)), bands=bands, wavelengths=wavelengths).wavelengths
+        listed = Geometry(wavelengths=wavelengths).per_band(bands)
     elif listed is None:
         listed = CAVE_WAVELENGTHS if is_like_cave(path_of(source), bands) else default_wavelengths(bands)
         note += ", wavelengths assumed"

@@ -13,8 +13,8 @@ import torch.nn.functional as F
 from torch import nn
 
 from cassikit.errors import CassiError, unknown
-from cassikit.interfaces import Denoiser
-from cassikit.method import Method
+from cassikit.methods.method import Method
+from cassikit.plugin.interfaces import Denoiser
 from cassikit.runtime.distributed import world_size
 
 PRECISIONS = ("auto", "fp32", "bf16")

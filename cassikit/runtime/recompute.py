@@ -5,7 +5,7 @@ from functools import partial
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
-from cassikit.interfaces import Denoiser
+from cassikit.plugin.interfaces import Denoiser
 
 
 def recompute_denoisers(method: nn.Module) -> None:

@@ -3,11 +3,12 @@
 import copy
 import logging
 from contextlib import nullcontext
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from cassikit.method import Method
+from cassikit.methods.method import Method
 from cassikit.operators.base import Operator
 from cassikit.runtime.allocator import reusing_memory
 from cassikit.runtime.device import autocast, compile_denoisers, pick_device, pick_precision
@@ -73,3 +74,26 @@ class Runner:
         height = self.tile or strip_height(self.method, upright, len(y))
         with reusing_memory() if y.numel() * operator.bands > LARGE_CUBE else nullcontext():
             return operator.turn_back(reconstruct_in_strips(reconstruct, operator.turn(y), upright, height))
+
+
+@dataclass(frozen=True)
+class Runtime:
+    """Where and how methods run.
+
+    Attributes:
+        device: `auto`, `cpu`, `cuda` or `cuda:N`.
+        precision: `auto`, `fp32` or `bf16`.
+        compile: `auto`, `on` or `off`.
+        tile: to reconstruct, the rows of one strip. By default, as many as fit the memory budget.
+        recompute: to train, save memory by running each denoiser again in the backward pass.
+    """
+
+    device: str = "auto"
+    precision: str = "auto"
+    compile: str = "auto"
+    tile: int | None = None
+    recompute: bool = False
+
+    def runner(self, method: Method) -> Runner:
+        """A method, made ready to reconstruct in this way."""
+        return Runner(method, self.device, self.precision, self.compile, self.tile)

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from cassikit.errors import CassiError
-from cassikit.method import Method
+from cassikit.methods.method import Method
 from cassikit.operators.base import Operator
 
 MEMORY_BUDGET = 2.5 * 2**30

@@ -8,15 +8,15 @@ from unittest import SkipTest
 import torch
 from torch import Tensor, nn
 
-from cassikit.assembly import Factory
-from cassikit.interfaces import Framework, MakeDenoiser
-from cassikit.method import Method
+from cassikit.methods.method import Method
+from cassikit.methods.selection import Selection
+from cassikit.methods.spec import Spec
+from cassikit.methods.weights import load_weights, save_weights
 from cassikit.operators.base import Operator
 from cassikit.operators.single import SingleDisperser
-from cassikit.selection import Selection
-from cassikit.spec import Spec
+from cassikit.plugin.constructors import Factory
+from cassikit.plugin.interfaces import Framework, MakeDenoiser
 from cassikit.testing.check import Check, checks_of, name_of, require, require_close
-from cassikit.weights import load_weights, save_weights
 
 Build = Callable[[], Method]
 STAGES = 3

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from cassikit.errors import CassiError
 from cassikit.operators.base import Operator
-from cassikit.registry import get_registry
+from cassikit.plugin.registry import get_registry
 from cassikit.testing.check import Check, checks_of, name_of, require, require_close
 
 Make = Callable[..., Operator]

@@ -5,12 +5,12 @@ from functools import partial
 from pathlib import Path
 from unittest import SkipTest
 
-from cassikit.assembly import complete
 from cassikit.errors import CassiError, unknown
+from cassikit.methods.assembly import complete
+from cassikit.methods.selection import Selection, method_spec
 from cassikit.pictures.tables import Table
+from cassikit.plugin.registry import get_registry
 from cassikit.progress import progress_bar
-from cassikit.registry import get_registry
-from cassikit.selection import Selection, method_spec
 from cassikit.testing.check import Check
 from cassikit.testing.methods import denoiser_checks, framework_checks, network_checks, shapes
 from cassikit.testing.operators import operator_checks

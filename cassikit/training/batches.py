@@ -1,14 +1,16 @@
 """Training batches: patches, their cameras and their frames."""
 
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from cassikit.method import Method
+from cassikit.methods.method import Method
 from cassikit.operators.base import Operator
 from cassikit.operators.single import SingleDisperser
+from cassikit.runtime.distributed import rank
 from cassikit.training.cameras import Cameras
 from cassikit.training.patches import Patches
 from cassikit.training.recipes import Recipe
@@ -20,21 +22,22 @@ class Batch(NamedTuple):
     cubes: Tensor
 
 
+@dataclass
 class Batches:
     """Makes each step's batch from the seed and the step alone, so that a resumed run sees the same data.
 
-    Args:
-        steps_before: the steps of earlier legs, whose data this one does not repeat.
+    `steps_before` counts the steps of earlier legs, whose data this one does not repeat.
     """
 
-    def __init__(
-        self, patches: Patches, cameras: Cameras, recipe: Recipe, method: Method, steps_before: int = 0
-    ) -> None:
-        self.patches, self.cameras, self.recipe, self.method = patches, cameras, recipe, method
-        self.steps_before = steps_before
+    patches: Patches
+    cameras: Cameras
+    recipe: Recipe
+    method: Method
+    seed: int
+    steps_before: int
 
-    def generator(self, seed: int, rank: int, step: int) -> np.random.Generator:
-        return np.random.default_rng((seed, rank, self.steps_before + step))
+    def generator(self, step: int) -> np.random.Generator:
+        return np.random.default_rng((self.seed, rank(), self.steps_before + step))
 
     def draw(self, rng: np.random.Generator, progress: float) -> Batch:
         count, camera = self._camera(rng, progress)

@@ -10,11 +10,11 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from cassikit.datasets.catalogue import locate
+from cassikit.data.catalogue import locate
+from cassikit.data.folder import Scene, find_scenes
+from cassikit.data.generated import generate_scene
+from cassikit.data.scale import on_one_scale
 from cassikit.errors import CassiError
-from cassikit.scenes.folder import Scene, find_scenes
-from cassikit.scenes.generated import generate_scene
-from cassikit.scenes.scale import on_one_scale
 from cassikit.training.store import StoredScene, store_scene
 
 logger = logging.getLogger(__name__)
@@ -32,6 +32,7 @@ class Split:
     training: list[Scene]
     validation: list[Scene]
     binning: int
+    scale: float | None
 
     @classmethod
     def find(
@@ -60,10 +61,17 @@ class Split:
                     f"The validation scene {scene.path} is also the training scene {twin.path}. "
                     "Keep it in one set alone."
                 )
-        return cls(training, validation, binning)
+        return cls(training, validation, binning, scale)
 
-    def hashes(self) -> dict[str, list[str]]:
+    @property
+    def files(self) -> list[Path]:
+        return [scene.path for scene in (*self.training, *self.validation)]
+
+    def setup(self) -> dict[str, object]:
+        """What tells these scenes from others."""
         return {
+            "bin": self.binning,
+            "scale": self.scale,
             "data": [scene.sha256 for scene in self.training],
             "val": [scene.sha256 for scene in self.validation],
         }

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 
 import torch
 
-from cassikit.atomic import atomic
 from cassikit.errors import CassiError
-from cassikit.outputs import HIDDEN, Output, claim, locked
+from cassikit.files.atomic import atomic
+from cassikit.files.outputs import HIDDEN, Output, claim, locked
 from cassikit.runtime import distributed
 
 CHECKPOINT_VERSION = 1
@@ -28,17 +28,17 @@ class Record(NamedTuple):
 
 
 class RunFolder:
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    """`setup` is what tells the run from any other."""
+
+    def __init__(self, path: Path, setup: Mapping[str, Any]) -> None:
+        self.path, self.setup = path, setup
         self.checkpoint = path / "checkpoints" / "latest.pt"
         self.weights = path / "weights.safetensors"
         self.log, self.curves = path / "log.csv", path / "curves.png"
         self.scenes = path / HIDDEN / "scenes"
 
     @contextmanager
-    def opened(
-        self, setup: Mapping[str, Any], inputs: Iterable[object], force: bool
-    ) -> Iterator[dict[str, Any] | None]:
+    def opened(self, inputs: Iterable[object], force: bool) -> Iterator[dict[str, Any] | None]:
         """Lock the folder and claim its files. Yield the checkpoint of this same run, if there is one.
 
         A folder that holds another run is refused, or with `force` is started afresh.
@@ -48,7 +48,7 @@ class RunFolder:
         claimed = claim(files, inputs, force or self.checkpoint.exists())
         with claimed, locked(self.path) if distributed.rank() == 0 else nullcontext():
             try:
-                saved = self._resume(setup)
+                saved = self._resume()
             except CassiError:
                 if not force:
                     raise
@@ -56,7 +56,7 @@ class RunFolder:
             distributed.collect([None])  # Process 0 writes nothing until all have looked.
             yield saved
 
-    def _resume(self, setup: Mapping[str, Any]) -> dict[str, Any] | None:
+    def _resume(self) -> dict[str, Any] | None:
         if not self.checkpoint.exists():
             return None
         try:
@@ -67,17 +67,17 @@ class RunFolder:
             raise CassiError(
                 f"{self.checkpoint} has a format version that is not known here. Upgrade cassikit."
             )
-        if changed := [key for key, value in state["setup"].items() if value != setup.get(key)]:
+        if changed := [key for key, value in state["setup"].items() if value != self.setup.get(key)]:
             raise CassiError(
                 f"{self.path} holds a run with a different {', '.join(changed)}. Repeat its command to "
                 f"resume it, or choose another --out. To train further, add --weights {self.weights}."
             )
         return state
 
-    def save(self, setup: Mapping[str, Any], state: Mapping[str, Any]) -> None:
+    def save(self, state: Mapping[str, Any]) -> None:
         # Through memory, since torch reports a full disk as a RuntimeError that does not say so.
         content = io.BytesIO()
-        torch.save({"version": CHECKPOINT_VERSION, "setup": dict(setup), **state}, content)
+        torch.save({"version": CHECKPOINT_VERSION, "setup": dict(self.setup), **state}, content)
         with atomic(self.checkpoint) as scratch:
             scratch.write_bytes(content.getbuffer())
 

@@ -1,17 +1,19 @@
 """One optimisation step, and the state that it changes."""
 
-import copy
 import math
 from itertools import islice
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
+from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 
-from cassikit.method import Method
+from cassikit.methods.method import Method
 from cassikit.runtime import distributed
-from cassikit.runtime.device import autocast
+from cassikit.runtime.device import autocast, compile_denoisers, pick_device, pick_precision
+from cassikit.runtime.recompute import recompute_denoisers
+from cassikit.runtime.runner import Runtime
 from cassikit.training.batches import Batch
 from cassikit.training.recipes import Recipe
 from cassikit.training.soap import Soap
@@ -35,10 +37,17 @@ class _Losses(nn.Module):
 class Learner:
     """A method being trained, with its optimiser and the moving average of its weights."""
 
-    def __init__(self, method: Method, recipe: Recipe, device: torch.device, precision: str) -> None:
-        self.method = method.to(device).train()
-        self.average = copy.deepcopy(method).requires_grad_(False).eval()
-        self.recipe, self.device, self.precision = recipe, device, precision
+    def __init__(self, method: Method, recipe: Recipe, runtime: Runtime) -> None:
+        self.recipe, self.device = recipe, pick_device(runtime.device)
+        self.precision = pick_precision(runtime.precision, self.device, method, training=True)
+        self.method = method.to(self.device).train()
+        self.averaging = AveragedModel(method, use_buffers=True).requires_grad_(False).eval()
+        self.averaging.n_averaged.fill_(1)  # The starting weights count, so that resuming needs no count.
+        self.average = cast(Method, self.averaging.module)
+        compiled = compile_denoisers(method, runtime.compile, self.device, long_job=True)
+        self.compile = runtime.compile if compiled else "off"
+        if runtime.recompute:
+            recompute_denoisers(method)
         self.parameters = [parameter for parameter in method.parameters() if parameter.requires_grad]
         self.optimizer: torch.optim.Optimizer = (
             Soap(self.parameters, recipe.rate)
@@ -49,7 +58,6 @@ class Learner:
         if distributed.world_size() > 1:
             distributed.join()
             self.module = DistributedDataParallel(self.module, find_unused_parameters=True)
-        self.tracked = list(method.state_dict().values()), list(self.average.state_dict().values())
 
     def step(self, batch: Batch, step: int, progress: float) -> float:
         """Learn from one batch and return its loss. If that is not finite, nothing is learned: NaN."""
@@ -64,9 +72,8 @@ class Learner:
         for group in self.optimizer.param_groups:
             group["lr"] = self.recipe.rate_at(progress, step)
         self.optimizer.step()
-        share = 1 - self.recipe.ema_at(step)
-        for current, average in zip(*self.tracked, strict=True):
-            average.lerp_(current, share) if average.is_floating_point() else average.copy_(current)
+        self.averaging.multi_avg_fn = get_ema_multi_avg_fn(self.recipe.ema_at(step))
+        self.averaging.update_parameters(self.method)
         return loss.item()
 
     def state_dict(self) -> dict[str, Any]:

@@ -5,9 +5,9 @@ import math
 import statistics
 import time
 from dataclasses import asdict, dataclass, field
-from typing import Any
 
 from cassikit.errors import CassiError
+from cassikit.methods.weights import save_weights
 from cassikit.progress import progress_bar
 from cassikit.runtime import distributed
 from cassikit.runtime.allocator import reusing_memory
@@ -16,30 +16,13 @@ from cassikit.runtime.state import seeded
 from cassikit.training.batches import Batches
 from cassikit.training.folder import Record, RunFolder
 from cassikit.training.learner import Learner
+from cassikit.training.plan import Plan
 from cassikit.training.validation import Validation
-from cassikit.weights import save_weights
 
 logger = logging.getLogger(__name__)
 
 CHECKPOINT_SECONDS = 30
 FAILURES_ALLOWED = 10
-
-
-@dataclass(frozen=True)
-class Budget:
-    """Training ends at whichever limit comes first."""
-
-    steps: int | None
-    minutes: float | None
-
-    def progress(self, step: int, seconds: float) -> float:
-        return min(1.0, max(step / (self.steps or math.inf), seconds / 60 / (self.minutes or math.inf)))
-
-    @property
-    def validations(self) -> int:
-        """How often to validate: about every half minute, from once to 20 times."""
-        wanted = min((self.steps or math.inf) / 100, (self.minutes or math.inf) * 2)
-        return max(1, min(20, int(wanted)))
 
 
 @dataclass
@@ -63,32 +46,32 @@ class Position:
 
 @dataclass
 class Loop:
-    """Runs a learner to the end of its budget. `setup` identifies the run, and `choices` are kept with it."""
+    """Runs a learner to the end of its budget."""
 
     learner: Learner
     batches: Batches
     validation: Validation
     folder: RunFolder
-    budget: Budget
+    plan: Plan
     position: Position
-    seed: int
-    setup: dict[str, Any]
-    choices: dict[str, Any]
     checkpoint_every: int | None
 
     @reusing_memory()
     def run(self) -> None:
         at, failures, saved_at = self.position, 0, time.monotonic()
+        self.save()
+        if self.learner.method.weights_sha256 and not at.history and not self.learner.recipe.hold:
+            self.validate()  # So that fine-tuning can only improve on its start.
         with progress_bar() as bar:
             task = bar.add_task("training", total=1, visible=not distributed.rank())
-            while at.validated < self.budget.validations:
+            while at.validated < self.plan.validations:
                 failures = 0 if self._step() else failures + 1
                 if failures >= FAILURES_ALLOWED:
                     raise CassiError(
                         f"The loss was not finite in {failures} steps running, up to step {at.step}. The "
                         "best weights so far are kept. Try --precision fp32 or a lower --rate in a new --out."
                     )
-                due = math.floor(self.progress * self.budget.validations + 1e-9)
+                due = math.floor(self.progress * self.plan.validations + 1e-9)
                 if validating := due > at.validated:
                     at.validated = due
                     self.validate()
@@ -105,7 +88,7 @@ class Loop:
 
     @property
     def progress(self) -> float:
-        return self.budget.progress(self.position.step, self.position.seconds)
+        return self.plan.progress(self.position.step, self.position.seconds)
 
     def validate(self) -> None:
         """Score the averaged weights, and write them if they are the best so far or the run is held."""
@@ -123,17 +106,24 @@ class Loop:
         if at.seconds > 120:
             self.folder.draw_curves(at.records)
         left = f", {at.seconds * (1 / self.progress - 1) / 60:.1f} min left" if 0 < self.progress < 1 else ""
-        logger.info("step %d: validation %.2f dB%s%s", at.step, score, " (best)" * improved, left)
+        logger.info("step %d: validation %.2f dB%s%s", at.step, score, " (best)" if improved else "", left)
 
     def save(self) -> None:
         if distributed.rank() == 0:
-            state = {"learner": self.learner.state_dict(), "position": asdict(self.position)}
-            self.folder.save(self.setup, state | {"choices": self.choices})
+            learner = self.learner
+            choices = {
+                "recipe": learner.recipe.model_dump(),
+                "precision": learner.precision,
+                "compile": learner.compile,
+            }
+            self.folder.save(
+                {"learner": learner.state_dict(), "position": asdict(self.position), "choices": choices}
+            )
 
     def _step(self) -> bool:
         """Take one step, and say whether it was learned from."""
         at, start = self.position, time.monotonic()
-        rng = self.batches.generator(self.seed, distributed.rank(), at.step)
+        rng = self.batches.generator(at.step)
         with seeded(int(rng.integers(2**62)), self.learner.device):
             loss = self.learner.step(self.batches.draw(rng, self.progress), at.step, self.progress)
         seconds = time.monotonic() - start

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cassikit.scenes.spectra import resampling_matrix
+from cassikit.data.spectra import resampling_matrix
 from cassikit.training.store import CELL, StoredScene
 
 GENERATED_SHARE = 0.15

@@ -11,9 +11,9 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
 
-from cassikit.atomic import atomic
 from cassikit.errors import CassiError
-from cassikit.method import TYPICAL_VALUE
+from cassikit.files.atomic import atomic
+from cassikit.methods.method import TYPICAL_VALUE
 
 # The side, in pixels, of the cells in which detail is measured.
 CELL = 16

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cassikit.method import Method
+from cassikit.methods.method import Method
 from cassikit.metrics import psnr
 from cassikit.operators.single import SingleDisperser
 from cassikit.runtime import distributed

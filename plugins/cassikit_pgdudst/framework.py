@@ -51,7 +51,7 @@ class DataStep(nn.Module):
         return step
 
 
-class PGDUF(ck.Framework):
+class PGDUF(ck.Unfolding):
     """Each stage takes a gradient step with a learned correction to the mask, and then denoises.
 
     The defaults are the paper's. `canvas`, `normalised` and `gaussian_start` depart from it to shorten

@@ -4,7 +4,7 @@ import torch
 from torch import nn
 
 import cassikit as ck
-from cassikit.scenes.generated import generate_scene
+from cassikit.data.generated import generate_scene
 
 
 class Tiny(ck.Reconstructor):

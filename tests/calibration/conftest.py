@@ -1,7 +1,7 @@
 import pytest
 
 import cassikit as ck
-from cassikit.scenes.generated import generate_scene
+from cassikit.data.generated import generate_scene
 
 
 @pytest.fixture(scope="session")

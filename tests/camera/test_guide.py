@@ -7,7 +7,7 @@ import numpy as np
 import tifffile
 
 import cassikit as ck
-from cassikit.scenes.generated import generate_scene
+from cassikit.data.generated import generate_scene
 
 PAGE = "your-own-camera"
 

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import cassikit as ck
-from cassikit.camera.flags import camera_for, make_camera
+from cassikit.camera.options import CameraOptions
 
 RNG = np.random.default_rng(0)
 ROWS, COLUMNS, BANDS = 40, 48, 8
@@ -33,7 +33,7 @@ def patterned(shifts=EVEN):
 
 def check(mask, frame, scene, **flags):
     flags = dict.fromkeys(("camera", "bands", "step", "direction", "wavelengths")) | flags
-    operator = camera_for([frame], mask, **flags).operator()
+    operator = CameraOptions(mask, **flags).make(frame=frame).operator()
     made = operator(torch.tensor(scene.transpose(2, 0, 1).copy(), dtype=torch.float32)[None])[0]
     np.testing.assert_allclose(made, frame, atol=1e-5)
 
@@ -66,24 +66,24 @@ def test_a_moving_pattern_before_the_prism_is_kept():
 
 
 def test_the_scenes_size_settles_patterned_margins():
-    np.testing.assert_array_equal(make_camera(patterned(), scene_shape=(ROWS, COLUMNS)).mask, MASK)
+    np.testing.assert_array_equal(CameraOptions(patterned()).make((ROWS, COLUMNS)).mask, MASK)
 
 
 def test_a_cube_brings_its_wavelengths_in_either_order(tmp_path):
     ck.write(tmp_path / "m.hdr", sheared(np.dstack([MASK] * BANDS)), range(800, 400, -50))
-    camera = make_camera(tmp_path / "m.hdr")
+    camera = CameraOptions(tmp_path / "m.hdr").make()
     assert (camera.wavelengths, camera.direction) == (tuple(range(450, 850, 50)), "left")
 
 
 def test_a_direction_that_contradicts_the_cube(caplog):
-    assert make_camera(sheared(np.dstack([MASK] * BANDS)), direction="left").direction == "left"
+    assert CameraOptions(sheared(np.dstack([MASK] * BANDS)), direction="left").make().direction == "left"
     assert "shifted for --direction right" in caplog.text
     with pytest.raises(ck.CassiError, match="shifted for --direction right, not left"):
-        make_camera(sheared(RNG.random(SCENE.shape)), direction="left")
+        CameraOptions(sheared(RNG.random(SCENE.shape)), direction="left").make()
 
 
 def test_a_dual_disperser_survives_its_camera_file(tmp_path):
     mask = patterned()[:, :COLUMNS]
     frame = (SCENE * mask).sum(2)
-    make_camera(mask, frame=frame).write(tmp_path / "camera.toml")
+    CameraOptions(mask).make(frame=frame).write(tmp_path / "camera.toml")
     check(None, frame, SCENE, camera=tmp_path / "camera.toml")

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import cassikit as ck
-from cassikit.files.api import read_cube
+from cassikit.files.arrays import read_cube
 
 CUBE = np.arange(4 * 5 * 3, dtype="<u2").reshape(4, 5, 3) + 100
 

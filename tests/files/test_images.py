@@ -4,7 +4,7 @@ import tifffile
 from PIL import Image, ImageOps
 
 import cassikit as ck
-from cassikit.files.api import read_cube
+from cassikit.files.arrays import read_cube
 
 RNG = np.random.default_rng(0)
 CUBE = RNG.integers(1, 4096, (6, 8, 5)).astype(np.uint16)

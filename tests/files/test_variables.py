@@ -7,7 +7,7 @@ import scipy.io
 import scipy.sparse
 
 import cassikit as ck
-from cassikit.files.api import read_cube
+from cassikit.files.arrays import read_cube
 
 FRAME = np.arange(48.0).reshape(6, 8)
 CUBE = np.random.default_rng(0).random((6, 8, 3), np.float32)

@@ -2,8 +2,8 @@ import warnings
 
 import numpy as np
 
+from cassikit.operators.wavelengths import FIELD_WAVELENGTHS
 from cassikit.pictures.colour import band_tints, to_srgb
-from cassikit.wavelengths import FIELD_WAVELENGTHS
 
 
 def test_the_colour_checker_looks_as_colour_science_says():

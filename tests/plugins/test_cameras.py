@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from torch import nn
 
 import cassikit as ck
-from cassikit.scenes.generated import generate_scene
-from cassikit.wavelengths import default_wavelengths
+from cassikit.data.generated import generate_scene
+from cassikit.operators.wavelengths import default_wavelengths
 from cassikit_cameras import DualDisperser, MultiShot
 
 DIRECTIONS = st.sampled_from(["right", "left", "down", "up"])

@@ -4,9 +4,9 @@ import torch.nn.functional as F
 from torch import nn
 
 import cassikit as ck
+from cassikit.data.folder import find_scenes
 from cassikit.metrics import psnr
-from cassikit.scenes.folder import find_scenes
-from cassikit_classical.wnnm import WNNM
+from cassikit_gap.wnnm import WNNM
 
 
 class Ridge(nn.Module):

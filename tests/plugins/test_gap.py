@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from skimage.restoration import denoise_tv_chambolle
 
 import cassikit as ck
+from cassikit.data.folder import find_scenes
 from cassikit.metrics import psnr
-from cassikit.scenes.folder import find_scenes
 from cassikit_gap.tv import TotalVariation
 
 

@@ -2,9 +2,9 @@ import pytest
 import torch
 
 import cassikit as ck
-from cassikit.method import mask_digest
+from cassikit.data.folder import find_scenes
+from cassikit.methods.method import mask_digest
 from cassikit.metrics import psnr
-from cassikit.scenes.folder import find_scenes
 from cassikit_lrdun.network import Modulation, householder
 
 

@@ -5,8 +5,8 @@ import torch
 
 import cassikit as ck
 from cassikit.metrics import psnr
+from cassikit.operators.wavelengths import default_wavelengths
 from cassikit.runtime import tiles
-from cassikit.wavelengths import default_wavelengths
 
 SHIPPED = ["default", "pgdudst", "gap-tv"]
 

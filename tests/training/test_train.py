@@ -14,8 +14,8 @@ import torch
 from safetensors.torch import load_file
 
 import cassikit as ck
+from cassikit.operators.wavelengths import default_wavelengths
 from cassikit.training.learner import Learner, _Losses
-from cassikit.wavelengths import default_wavelengths
 
 TINY = {"framework.width": 8, "rank": 4, "widths": [8]}
 TINY_FLAGS = ["--set", "framework.width=8", "--set", "rank=4", "--set", "widths=[8]"]

@@ -1,0 +1,1 @@
+"""Scenes: folders of them, generated ones and public data sets."""

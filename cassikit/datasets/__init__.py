@@ -1,1 +1,0 @@
-"""Public data that is fetched on request. Each `.txt` lists a data set's files with their hashes."""

@@ -1,0 +1,1 @@
+"""Turning other projects' checkpoints into weights files."""

@@ -1,0 +1,240 @@
+"""From what a user names (a method, a pair, weights, or nothing) to a method."""
+
+import logging
+import os
+import shlex
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import pydantic_core
+
+from cassikit.errors import CassiError
+from cassikit.files.toml import validate
+from cassikit.methods.assembly import Classes, assemble, override
+from cassikit.methods.method import Method
+from cassikit.methods.spec import Spec
+from cassikit.methods.weights import load_weights, read_header
+from cassikit.operators.base import Operator
+from cassikit.plugin.constructors import Factory
+from cassikit.plugin.hooks import Download
+from cassikit.plugin.registry import get_registry
+
+logger = logging.getLogger(__name__)
+
+Name = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The flags that pick a method. `options` holds `--set`."""
+
+    method: Name | Spec | Method | None = None
+    framework: str | Factory | None = None
+    denoiser: str | Factory | None = None
+    stages: int | None = None
+    options: Mapping[str, Any] = field(default_factory=dict)
+    weights: Name | None = None
+
+    def __post_init__(self) -> None:
+        others = self.framework, self.denoiser, self.stages, self.options, self.weights
+        if isinstance(self.method, Method) and any(others):
+            raise CassiError(
+                "`method` is built already, so it takes no framework, stages, options or weights."
+            )
+
+    @classmethod
+    def of(cls, method: "Name | Spec | Method | Selection") -> "Selection":
+        """The selection that one value makes: a name, a spec, a weights file or a built method."""
+        if isinstance(method, Selection):
+            return method
+        if not isinstance(method, str | os.PathLike | Spec | Method):
+            raise CassiError(
+                f"A {type(method).__name__} is no method. Give a name, or what ck.build returns."
+            )
+        is_weights = isinstance(method, str | os.PathLike) and Path(method).suffix == ".safetensors"
+        return cls(weights=str(method)) if is_weights else cls(method)
+
+    def load_for(self, operator: Operator) -> Method:
+        """The method that is named or, if none is, the most preferred one that fits this camera."""
+        if any((self.method, self.framework, self.denoiser, self.weights)):
+            return self.load()
+        passed_over = []
+        for spec in (spec for spec in method_specs() if spec.preference > 0):
+            method = replace(self, method=spec).load()
+            if reason := method.misfit(operator) or method.untrained_for(operator):
+                passed_over.append(f"{spec.name} does not fit this camera: {reason}.")
+                continue
+            level = logging.WARNING if passed_over else logging.INFO
+            logger.log(level, "%s", " ".join([*passed_over, f"Using the method {method.name}."]))
+            return method
+        raise CassiError(" ".join([*passed_over, "No installed method fits this camera. Name one."]))
+
+    @property
+    def classes(self) -> Classes:
+        given = {"framework": self.framework, "denoiser": self.denoiser}
+        return {section: value for section, value in given.items() if callable(value)}
+
+    def spec(self) -> Spec:
+        """The spec asked for, holding only the fields that the user, the method or the weights set."""
+        if self.weights is None:
+            return self._adjusted(self._named_spec())
+        stored = read_header(find_weights(self.weights)).spec
+        asked = self._component_names()
+        if self.method:
+            asked = self._named_spec().component_names
+        held = stored.component_names
+        if not asked.items() <= held.items():
+            raise CassiError(
+                f"--weights {self.weights} is for {' + '.join(held.values())}, not "
+                f"{' + '.join(asked.values())}. Give --weights alone: the file carries its own spec."
+            )
+        return self._adjusted(stored)
+
+    def build(self, bands: int | None = None) -> Method:
+        """The method on fresh, random weights. One that is built already stays as it is."""
+        if isinstance(self.method, Method):
+            return self.method
+        spec = self.spec()
+        if spec.stages is None and (shipped := shipped_weights(Spec.model_validate(spec.component_names))):
+            spec = spec.updated({"stages": read_header(shipped).spec.stages})
+        return assemble(spec.updated({"bands": bands}, "--bands") if bands else spec, self.classes)
+
+    def load(self) -> Method:
+        """The method with its weights, ready to run."""
+        if isinstance(self.method, Method):
+            return self.method
+        spec = self.spec()
+        path = find_weights(self.weights) if self.weights else shipped_weights(spec)
+        if path is None:
+            method = assemble(spec, self.classes)
+            if method.learned:
+                raise CassiError(
+                    f"{spec.name} has no trained weights with these settings. Give --weights FILE, or "
+                    f"train some:\n  cassikit train {self.flags()} --data DIR --val DIR --out RUN --minutes 5"
+                )
+            return method.eval()
+        method = assemble(
+            spec if self.weights else read_header(path).spec.updated(spec.labels()), self.classes
+        )
+        load_weights(method, path)
+        return method.eval()
+
+    def flags(self) -> str:
+        """This selection as it is typed on the command line."""
+        method = self.method.name if isinstance(self.method, Spec | Method) else self.method
+        named = {"method": method, **self._component_names(), "stages": self.stages, "weights": self.weights}
+        words = [word for flag, value in named.items() if value for word in (f"--{flag}", str(value))]
+        for key, value in self.options.items():
+            words += [
+                "--set",
+                f"{key}={value if isinstance(value, str) else pydantic_core.to_json(value).decode()}",
+            ]
+        return shlex.join(words)
+
+    def _adjusted(self, spec: Spec) -> Spec:
+        spec = spec if self.stages is None else spec.updated({"stages": self.stages}, "--stages")
+        return override(spec, self.options, self.classes)
+
+    def _component_names(self) -> dict[str, str]:
+        given = {"framework": self.framework, "denoiser": self.denoiser}
+        return {
+            key: value if isinstance(value, str) else value.__name__ for key, value in given.items() if value
+        }
+
+    def _named_spec(self) -> Spec:
+        names = self._component_names()
+        if self.method:
+            if names:
+                raise CassiError("Give either --method, or --framework with --denoiser, not both.")
+            if isinstance(self.method, Method):
+                return self.method.spec
+            return self.method if isinstance(self.method, Spec) else method_spec(self.method)
+        if names and not self.classes:
+            for section, name in names.items():
+                get_registry().entry(section, name)
+            for spec in method_specs():
+                if names.items() <= spec.component_names.items():
+                    return spec
+        if len(names) < 2:
+            raise CassiError("Name a method: give --method, or --framework with --denoiser, or --weights.")
+        return validate(Spec, {"name": "-".join(names.values()), **names}, "--framework and --denoiser")
+
+
+def method_spec(method: Name) -> Spec:
+    """The spec of a registered method, or of a TOML file."""
+    if not isinstance(method, str) or method.lower().endswith(".toml"):
+        return Spec.read(Path(method))
+    return Spec.read(get_registry().get("method", method)).updated({"name": method})
+
+
+def method_specs() -> list[Spec]:
+    """Every registered method whose spec can be read, the most preferred first."""
+    specs = []
+    for name in get_registry().names("method"):
+        try:
+            specs.append(method_spec(name))
+        except CassiError:
+            continue
+    return sorted(specs, key=lambda spec: -spec.preference)
+
+
+def find_weights(weights: Name) -> Path:
+    """The file behind a registered name or a path."""
+    path = Path(weights)
+    if weights not in get_registry().names("weights") and (
+        path.suffix or len(path.parts) > 1 or path.exists()
+    ):
+        path = path / "weights.safetensors" if path.is_dir() else path
+        if not path.is_file():
+            raise CassiError(f"--weights {path}: no such file. Check the path.")
+        return path
+    found = get_registry().get("weights", str(weights))
+    return found.fetch() if isinstance(found, Download) else found
+
+
+def shipped_weights(spec: Spec) -> Path | None:
+    """The best installed weights that agree with every field that the spec sets."""
+    wanted = spec.settings().items()
+    for entry in get_registry().entries["weights"].values():
+        if isinstance(entry.value, Path) and wanted <= read_header(entry.value).spec.settings().items():
+            return entry.value
+    return None
+
+
+def build(
+    method: Name | Spec | None = None,
+    *,
+    framework: str | Factory | None = None,
+    denoiser: str | Factory | None = None,
+    stages: int | None = None,
+    bands: int | None = None,
+    options: Mapping[str, Any] | None = None,
+) -> Method:
+    """Assemble a method on random weights, from a name, a spec file, or a framework and a denoiser.
+
+    The framework and the denoiser are registered names or classes. `options` overrides spec fields.
+
+    >>> build(framework="pgduf", denoiser="dst", stages=5, options={"dense_block": False}).spec.stages
+    5
+    """
+    return Selection(method, framework, denoiser, stages, options or {}).build(bands)
+
+
+def load(
+    method: Name | Spec | None = None,
+    *,
+    framework: str | Factory | None = None,
+    denoiser: str | Factory | None = None,
+    stages: int | None = None,
+    options: Mapping[str, Any] | None = None,
+    weights: Name | None = None,
+) -> Method:
+    """A trained method, in evaluation mode: `load("pgdudst")`, or `load("run/weights.safetensors")`.
+
+    Weights that were trained with an unregistered class need it again, as `denoiser=` or `framework=`.
+    """
+    if method and not weights and (named := Selection.of(method)).weights:
+        method, weights = None, named.weights
+    return Selection(method, framework, denoiser, stages, options or {}, weights).load()

@@ -1,1 +1,0 @@
-"""Scenes with known truth: folders of cubes, and generated ones."""

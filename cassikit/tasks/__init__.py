@@ -1,0 +1,1 @@
+"""What the commands do: reconstruct, simulate, export, list and start a plugin."""
