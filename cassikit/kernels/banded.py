@@ -7,7 +7,8 @@ A wrapped line has `size` unknowns, but runs on to `length`, and position j stan
 from typing import Any
 
 from cassikit.kernels.launch import inlined, routine
-from cassikit.kernels.simd import LANES, load, splat, store
+from cassikit.kernels.simd import LANES, load, store
+from cassikit.kernels.tiles import clear
 
 
 @inlined
@@ -25,16 +26,10 @@ def add(vectors: Any, index: int, value: Any) -> None:
     put(vectors, index, get(vectors, index) + value)
 
 
-@inlined
-def clear(vectors: Any, count: int) -> None:
-    for index in range(count):
-        put(vectors, index, splat(0))
-
-
 @routine
 def wrap_matrix(band: Any, span: int, length: int, size: int, wrapped: Any) -> None:
     """Sum a band into a matrix whose span is its `size`."""
-    clear(wrapped, size * size)
+    clear(wrapped, 0, size * size * LANES)
     for j in range(length):
         row = column = j % size
         for d in range(min(span, length - j)):

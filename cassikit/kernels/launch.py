@@ -1,8 +1,14 @@
-"""Compiling kernels, and calling them on tensors with torch's thread count."""
+"""Compiling and caching kernels, and calling them on tensors with torch's thread count."""
 
+import hashlib
+import inspect
+import logging
+import os
 import threading
 from collections.abc import Callable
-from functools import wraps
+from functools import cache
+from pathlib import Path
+from types import FunctionType
 from typing import Any
 
 import numba
@@ -10,15 +16,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from cassikit.kernels import CompilationError
+from cassikit.kernels.simd import LANES
+
+logger = logging.getLogger(__name__)
+
 # Sums may be reordered, so that they vectorise. NaN and infinity keep their meaning.
 _OPTIONS: dict[str, Any] = {
-    "cache": True,
     "no_cfunc_wrapper": True,
     "error_model": "numpy",
     "fastmath": {"contract", "reassoc", "nsz", "arcp"},
 }
-# numba's fallback thread pool aborts the process if two Python threads enter it at once.
-_one_at_a_time = threading.Lock()
 
 
 def empty(*shape: int) -> Tensor:
@@ -30,8 +38,48 @@ def empty(*shape: int) -> Tensor:
     return torch.from_numpy(np.empty(shape, np.float32))
 
 
-def _compile(function: Callable[..., Any], **options: Any) -> Any:
-    return numba.njit(function, **_OPTIONS, **options)
+def per_worker(*shape: int) -> Tensor:
+    """Uninitialised scratch space of this shape for each thread."""
+    return torch.empty(torch.get_num_threads(), *shape, dtype=torch.float32, device="cpu")
+
+
+def to_pixels(image: Tensor) -> Tensor:
+    """`(N, C, H, W)` as `(N, H, W, C)`, the order in which kernels work."""
+    return image.permute(0, 2, 3, 1)
+
+
+def to_image(pixels: Tensor) -> Tensor:
+    return pixels.permute(0, 3, 1, 2)
+
+
+def flat_pixels(image: Tensor | None) -> Tensor:
+    """The values pixel by pixel. Kernels take an empty array for an absent one."""
+    return empty(0) if image is None else to_pixels(image).reshape(-1)
+
+
+@cache
+def _fingerprint(file: str) -> str:
+    """A hash of all that a file's machine code depends on. numba itself looks at that one file alone."""
+    sources = [Path(file), *sorted(Path(__file__).parent.glob("*.py"))]
+    return hashlib.sha256(b"".join(map(Path.read_bytes, sources)) + bytes([LANES])).hexdigest()[:12]
+
+
+@cache
+def _warn_of_no_cache() -> None:
+    logger.warning("No cache folder is writable, so each run compiles its kernels. Set NUMBA_CACHE_DIR.")
+
+
+def _compile(function: Any, code: Any = None, names: Any = None, label: str = "", **options: Any) -> Any:
+    """Compile a function or, under its name, other code with these globals."""
+    renamed = FunctionType(code or function.__code__, names or function.__globals__)
+    # numba names its cache files after the function, so each version of the code gets its own name.
+    renamed.__qualname__ = f"{function.__qualname__}{label}_{_fingerprint(inspect.getfile(function))}"
+    compiled = numba.njit(renamed, **_OPTIONS, **options)
+    try:
+        compiled.enable_caching()
+    except RuntimeError:
+        _warn_of_no_cache()
+    return compiled
 
 
 def routine(function: Callable[..., Any]) -> Any:
@@ -44,19 +92,62 @@ def inlined(function: Callable[..., Any]) -> Any:
     return _compile(function, no_cpython_wrapper=True, _nrt=False, forceinline=True)
 
 
-def kernel(function: Callable[..., Any]) -> Any:
-    """Compile a function with `prange` loops. It is called with contiguous tensors, and sees arrays."""
-    compiled = _compile(function, parallel=True, nogil=True)
+class _Pool:
+    """numba's threads. With OpenMP, they are torch's as well."""
 
-    @wraps(function)
-    def launch(*arguments: Any) -> None:
+    def __init__(self) -> None:
+        # numba's fallback pool aborts the process if two Python threads enter it at once.
+        self.lock = threading.Lock()
+        self.started = self.lost = False
+
+    def run(self, compiled: Any, arguments: list[Any]) -> None:
         threads = torch.get_num_threads()
-        with _one_at_a_time:
-            before = numba.get_num_threads()
+        with self.lock:
+            self.started, before = True, numba.get_num_threads()
             numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))  # type: ignore[attr-defined]
-            compiled(*(a.detach().contiguous().numpy() if isinstance(a, Tensor) else a for a in arguments))
-            numba.set_num_threads(before)
-        if torch.get_num_threads() != threads:  # Starting numba's pool resets OpenMP's count.
-            torch.set_num_threads(threads)
+            try:
+                compiled(*arguments)
+            finally:
+                numba.set_num_threads(before)
+                if torch.get_num_threads() != threads:  # Starting the pool resets OpenMP's count.
+                    torch.set_num_threads(threads)
+
+    def after_fork(self) -> None:
+        """Threads do not survive a fork. numba would abort the child, and torch would wait for them."""
+        if self.started:
+            self.lost = True
+            torch.set_num_threads(1)
+
+
+_pool = _Pool()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_pool.after_fork)
+
+
+def _each_worker(scratch: Any, *arguments: Any) -> None:
+    for worker in numba.prange(len(scratch)):
+        work(np.int64(worker), scratch, *arguments)  # type: ignore[name-defined]  # noqa: F821
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """Compile `function(worker, scratch, ...)`, which does one worker's share and allocates nothing.
+
+    Call it as `(scratch, ...)`, with a row of scratch for each worker. Tensors arrive as contiguous arrays.
+    """
+    loop = _each_worker.__code__, {**globals(), "work": inlined(function)}
+    serial = _compile(function, *loop, "_serial", nogil=True)
+    parallel = _compile(function, *loop, "_parallel", nogil=True, parallel=True)
+
+    def launch(*arguments: Any) -> None:
+        arrays = [a.detach().contiguous().numpy() if isinstance(a, Tensor) else a for a in arguments]
+        try:
+            if torch.get_num_threads() == 1 or _pool.lost:
+                serial(*arrays)
+            else:
+                _pool.run(parallel, arrays)
+        except MemoryError:
+            raise
+        except Exception as error:  # Compiled code raises nothing else.
+            raise CompilationError(error) from error
 
     return launch

@@ -5,6 +5,7 @@ array by a flat offset, with no bounds check. LLVM lowers them to whatever the p
 """
 
 import operator
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -13,7 +14,9 @@ from numba import extending, types
 from numba.core import cgutils
 from numba.extending import models, overload, register_model
 
-LANES = 16 if binding.get_host_cpu_features().get("avx512f") else 8
+_NATIVE_LANES = 16 if binding.get_host_cpu_features().get("avx512f") else 8
+#: The floats in a vector. `CASSIKIT_LANES` lets any processor test the other width.
+LANES = {"8": 8, "16": 16}.get(os.environ.get("CASSIKIT_LANES", ""), _NATIVE_LANES)
 
 # An intrinsic is called without its first argument, which a type checker cannot know.
 intrinsic: Callable[..., Any] = extending.intrinsic

@@ -6,36 +6,45 @@ A 6×6 tile of the input becomes 36 planes. Each plane takes one matrix product 
 
 from typing import Any
 
+import numpy as np
 import torch
 import torch.nn.functional as F
-from numba import prange
 from torch import Tensor
 
-from cassikit.kernels.dense import check_channels, ending, finish
-from cassikit.kernels.launch import inlined, kernel
+from cassikit.kernels import Kernel, check, require
+from cassikit.kernels.launch import inlined, kernel, per_worker, to_image, to_pixels
 from cassikit.kernels.matmul import PANEL, multiply, round_up, share
+from cassikit.kernels.pointwise import Affine, epilogue, finish
 from cassikit.kernels.simd import LANES, load, load_first, store
 
 #: The tiles in one piece of work: enough to reuse the weights, few enough to stay in the cache.
 TILES = 24
-_G = torch.tensor([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]).double() / 24
-_SPREAD_FILTER = torch.kron(_G, _G).float()
+#: With fewer pixels, preparing the weights costs more than the kernel saves.
+FEWEST_PIXELS = 1024
+_G = np.array([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]) / 24
+_SPREAD_FILTER = torch.from_numpy(np.kron(_G, _G)).float()
 
 
-def convolve(pixels: Tensor, weight: Tensor, bias: Tensor | None, slope: float, add: Tensor | None) -> Tensor:
-    """`leaky_relu(conv(pixels) + bias, slope) + add`, for `(N, H, W, C)` and `(O, C, 3, 3)`."""
-    outputs, channels = weight.shape[:2]
-    check_channels(pixels, channels)
-    panels = F.pad(weight.flatten(2), (0, 0, 0, 0, 0, -outputs % PANEL)).view(-1, PANEL, channels, 9)
-    with torch.autocast("cpu", enabled=False):
-        filters = _SPREAD_FILTER @ panels.permute(0, 3, 2, 1).flatten(2)
-    out = pixels.new_empty(*pixels.shape[:3], outputs)
-    # Planes are an odd number of vectors apart, so that they fall in different cache sets.
-    threads, pitch = torch.get_num_threads(), round_up(channels, LANES)
-    spread, products = (pixels.new_empty(threads, 36, TILES * size + LANES) for size in (pitch, PANEL))
-    buffers = spread, products, pixels.new_empty(threads, 36 * LANES)
-    _convolve(pixels, filters, *ending(out, bias, slope, add), *buffers, out)
-    return out
+class Convolution(Kernel):
+    """`layers.convolve`, for inference."""
+
+    def forward(
+        self, image: Tensor, weight: Tensor, bias: Tensor | None, slope: float, add: Tensor | None
+    ) -> Tensor:
+        batch, channels, height, width = check(image, None, None, None, None)
+        require(batch * height * width >= FEWEST_PIXELS)
+        if weight.shape[2:] == (1, 1):
+            return Affine().forward(image, weight.flatten(1), bias, slope, add)
+        outputs = check(weight, None, channels, 3, 3)[0]
+        out = image.new_empty(batch, height, width, outputs)
+        ending = epilogue(out, bias, slope, add)
+        panels = F.pad(weight.flatten(2), (0, 0, 0, 0, 0, -outputs % PANEL)).view(-1, PANEL, channels, 9)
+        with torch.autocast("cpu", enabled=False):
+            filters = _SPREAD_FILTER @ panels.permute(0, 3, 2, 1).flatten(2)
+        # Planes are an odd number of vectors apart, so that they fall in different cache sets.
+        planes = (per_worker(36, TILES * size + LANES) for size in (round_up(channels, LANES), PANEL))
+        _convolve(per_worker(36 * LANES), *planes, to_pixels(image), filters, *ending, out)
+        return to_image(out)
 
 
 @inlined
@@ -52,14 +61,8 @@ def _spread(a: Any, b: Any, c: Any, d: Any, e: Any, f: Any, target: Any, at: int
 @inlined
 def _six(source: Any, at: int, stride: int) -> Any:
     a, b, c = load(source, at), load(source, at + stride), load(source, at + 2 * stride)
-    return (
-        a,
-        b,
-        c,
-        load(source, at + 3 * stride),
-        load(source, at + 4 * stride),
-        load(source, at + 5 * stride),
-    )
+    d, e, f = load(source, at + 3 * stride), load(source, at + 4 * stride), load(source, at + 5 * stride)
+    return a, b, c, d, e, f
 
 
 @inlined
@@ -116,13 +119,15 @@ def _corner(tile: int, down: int, across: int) -> tuple[int, int, int]:
     return tile // across // down, tile // across % down * 4, tile % across * 4
 
 
-@inlined
-def _convolve_tiles(
-    tiles: Any, pixels: Any, filters: Any, bias: Any, slope: Any, add: Any, spread: Any, products: Any,
-    work: Any, out: Any,
+@kernel
+def _convolve(
+    worker: int, scratch: Any, all_spread: Any, all_products: Any, pixels: Any, filters: Any, bias: Any,
+    slope: Any, add: Any, out: Any,
 ) -> None:  # fmt: skip
+    work, spread, products = scratch[worker], all_spread[worker], all_products[worker]
     height, width, channels = pixels.shape[1:]
     down, across, pitch = -(-height // 4), -(-width // 4), spread.shape[1] // TILES // LANES * LANES
+    tiles = share(len(pixels) * down * across, worker, len(scratch))
     for first in range(tiles.start, tiles.stop, TILES):
         count = min(TILES, tiles.stop - first)
         for t in range(count):
@@ -138,16 +143,3 @@ def _convolve_tiles(
                 n, top, left = _corner(first + t, down, across)
                 for j in range(panel * PANEL, min((panel + 1) * PANEL, out.shape[3]), LANES):
                     _write_tile(products, t * PANEL + j % PANEL, work, bias, slope, add, out, n, top, left, j)
-
-
-@kernel
-def _convolve(
-    pixels: Any, filters: Any, bias: Any, slope: Any, add: Any, spread: Any, products: Any, work: Any,
-    out: Any,
-) -> None:  # fmt: skip
-    tiles = len(pixels) * -(-pixels.shape[1] // 4) * -(-pixels.shape[2] // 4)
-    for worker in prange(len(work)):
-        mine = share(tiles, worker, len(work))
-        _convolve_tiles(
-            mine, pixels, filters, bias, slope, add, spread[worker], products[worker], work[worker], out
-        )

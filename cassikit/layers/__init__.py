@@ -13,7 +13,7 @@ from cassikit.layers.dense import (
 from cassikit.layers.fused import cosines, gram, pointwise, separable, std_norm
 from cassikit.layers.gaussian import gaussian_estimate
 from cassikit.layers.grouped import grouped_attention, window_pixels
-from cassikit.layers.hourglass import ChannelNorm, FeedForward, Hourglass, sweeps
+from cassikit.layers.hourglass import ChannelNorm, FeedForward, Hourglass
 from cassikit.layers.inputs import cropped, shifted_back, with_masks
 from cassikit.layers.resampling import Fold, Unfold, pad_to_multiple
 from cassikit.layers.spectra import band_cosines
@@ -44,7 +44,6 @@ __all__ = [
     "shifted_back",
     "small_init",
     "std_norm",
-    "sweeps",
     "unfold_blocks",
     "window_pixels",
     "with_masks",

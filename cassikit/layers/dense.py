@@ -11,13 +11,6 @@ from cassikit import kernels
 from cassikit.layers.fused import pointwise, std_norm
 
 Size = int | tuple[int, int]
-# With fewer pixels, preparing the weights for a kernel costs more than the kernel saves.
-FEWEST_PIXELS = 1024
-
-
-def inferring(*tensors: Tensor | None) -> bool:
-    """Whether a kernel that has no backward pass may take these tensors."""
-    return not torch.is_grad_enabled() and kernels.usable(*(t for t in tensors if t is not None))
 
 
 def affine(
@@ -34,11 +27,19 @@ def affine(
 
     The matrix is `(factor² · O, C)`, and maps each pixel to a square block of pixels, row by row.
     """
-    if inferring(image, matrix, bias, add):
-        from cassikit.kernels import dense
+    return _affine(image, matrix, bias, slope, add, norm, factor)
 
-        out = dense.affine(_pixels(image), matrix.T, bias, slope, _optional(add), norm, factor)
-        return out.permute(0, 3, 1, 2)
+
+@kernels.accelerated("cassikit.kernels.pointwise:Affine")
+def _affine(
+    image: Tensor,
+    matrix: Tensor,
+    bias: Tensor | None,
+    slope: float,
+    add: Tensor | None,
+    norm: bool,
+    factor: int,
+) -> Tensor:
     out = pointwise(std_norm(image) if norm else image, matrix)
     out = unfold_blocks(out, factor) if factor > 1 else out
     return _finish(out if bias is None else out + bias[:, None, None], slope, add)
@@ -52,25 +53,13 @@ def unfold_blocks(image: Tensor, factor: int) -> Tensor:
 def convolve(
     image: Tensor, weight: Tensor, bias: Tensor | None = None, slope: float = 1.0, add: Tensor | None = None
 ) -> Tensor:
-    """`leaky_relu(3×3(image) + bias, slope) + add`, keeping the size."""
-    image = image.contiguous(memory_format=torch.channels_last)
-    if _worth_a_kernel(image, weight, add):
-        from cassikit.kernels import winograd
-
-        return winograd.convolve(_pixels(image), weight, bias, slope, _optional(add)).permute(0, 3, 1, 2)
-    return _finish(F.conv2d(image, weight, bias, padding=1), slope, add)
+    """`leaky_relu(conv(image) + bias, slope) + add`, keeping the size, for a 1×1 or a 3×3."""
+    return _convolve(image.contiguous(memory_format=torch.channels_last), weight, bias, slope, add)
 
 
-def _worth_a_kernel(image: Tensor, weight: Tensor, add: Tensor | None) -> bool:
-    return inferring(image, weight, add) and image[:, 0].numel() >= FEWEST_PIXELS
-
-
-def _pixels(image: Tensor) -> Tensor:
-    return image.permute(0, 2, 3, 1)
-
-
-def _optional(image: Tensor | None) -> Tensor | None:
-    return None if image is None else _pixels(image)
+@kernels.accelerated("cassikit.kernels.winograd:Convolution")
+def _convolve(image: Tensor, weight: Tensor, bias: Tensor | None, slope: float, add: Tensor | None) -> Tensor:
+    return _finish(F.conv2d(image, weight, bias, padding=weight.shape[-1] // 2), slope, add)
 
 
 def _finish(image: Tensor, slope: float, add: Tensor | None) -> Tensor:
@@ -122,15 +111,8 @@ class Conv(nn.Conv2d):
             gain = norm.weight * (norm.running_var + norm.eps).rsqrt()
             offset = -norm.running_mean if bias is None else bias - norm.running_mean
             weight, bias = weight * gain[:, None, None, None], offset * gain + norm.bias
-        return self._convolve(image, weight, bias, residual)
-
-    def _convolve(
-        self, image: Tensor, weight: Tensor, bias: Tensor | None, residual: Tensor | None
-    ) -> Tensor:
-        if self._plain and self.kernel_size == (3, 3):
-            return convolve(image, weight, bias, self.slope, residual)
-        if self._plain and self.kernel_size == (1, 1) and _worth_a_kernel(image, weight, residual):
-            return affine(image, weight.flatten(1), bias, slope=self.slope, add=residual)
+        if self._plain and self.kernel_size in ((1, 1), (3, 3)):
+            return _convolve(image, weight, bias, self.slope, residual)
         return _finish(self._conv_forward(image, weight, bias), self.slope, residual)
 
 

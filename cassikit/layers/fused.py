@@ -17,15 +17,30 @@ def std_norm(image: Tensor) -> Tensor:
 
 def pointwise(image: Tensor, weight: Tensor, add: Tensor | None = None) -> Tensor:
     """A 1×1, plus `add`. The weight is `(O, C)`, `(O, C, 1, 1)`, or `(N, O, C)` for one per image."""
-    matrices = (weight if weight.ndim == 3 else weight.flatten(1)[None]).mT
-    added = None if add is None else _pixels(add).flatten(1, 2)
-    out = _matmul(_pixels(image).flatten(1, 2), _widened(matrices), added)
-    return out.unflatten(1, image.shape[2:]).permute(0, 3, 1, 2)
+    matrices = weight if weight.ndim == 3 else weight.flatten(1)[None]
+    return _pointwise(_widened(image), _widened(matrices), _widened(add))
+
+
+@kernels.accelerated("cassikit.kernels.pointwise:Pointwise")
+def _pointwise(image: Tensor, matrices: Tensor, add: Tensor | None) -> Tensor:
+    product = (
+        image.permute(0, 2, 3, 1).contiguous().flatten(1, 2)
+        @ (matrices[0] if len(matrices) == 1 else matrices).mT
+    )
+    out = product.unflatten(1, image.shape[2:]).permute(0, 3, 1, 2)
+    return out if add is None else out + add
 
 
 def gram(a: Tensor, b: Tensor) -> Tensor:
     """The `(N, C, D)` sums over all pixels of the products of two images' channels, in full precision."""
-    return _gram(_pixels(a).flatten(1, 2), _pixels(b).flatten(1, 2))
+    dtype = torch.promote_types(a.dtype, torch.float32)
+    return _gram(a.to(dtype), b.to(dtype))
+
+
+@kernels.accelerated("cassikit.kernels.pointwise:Gram")
+def _gram(a: Tensor, b: Tensor) -> Tensor:
+    with torch.autocast(a.device.type, enabled=False):
+        return torch.einsum("nchw,ndhw->ncd", a, b)
 
 
 def cosines(pair: Tensor, weights: Tensor | None = None) -> Tensor:
@@ -33,15 +48,10 @@ def cosines(pair: Tensor, weights: Tensor | None = None) -> Tensor:
 
     `weights`, `(N, 1, H, W)`, first multiplies both halves.
     """
-    pixels, half = _pixels(pair).flatten(1, 2), pair.shape[1] // 2
-    squared = torch.ones_like(pixels[..., :1]) if weights is None else _pixels(weights).flatten(1, 2).square()
-    if kernels.usable(pixels, squared):
-        products, squares = _PairedGram.apply(pixels, squared)
-    else:
-        weighted = pixels * squared.to(torch.promote_types(squared.dtype, torch.float32))
-        products, squares = _gram(weighted[..., :half], pixels[..., half:]), (weighted * pixels).sum(1)
-    inverse = squares.clamp_min(1e-24).rsqrt()
-    return products * inverse[:, :half, None] * inverse[:, None, half:]
+    q, k = pair.to(torch.promote_types(pair.dtype, torch.float32)).chunk(2, 1)
+    q, k = (q, k) if weights is None else (q * weights, k * weights)
+    q_scale, k_scale = (half.square().sum((2, 3)).clamp_min(1e-24).rsqrt() for half in (q, k))
+    return gram(q, k) * q_scale[:, :, None] * k_scale[:, None]
 
 
 def separable(
@@ -71,28 +81,16 @@ def separable(
     """
     expand = None if expand is None else expand.flatten(1)
     project = None if project is None else project.flatten(1)
-    whole = not (norm or gate) if expand is None else project is not None or not gate
-    if whole and kernels.usable(pixels := _pixels(image), depthwise):
-        from cassikit.kernels.separable import Separable
-        from cassikit.kernels.simd import LANES
+    if image.is_cpu and torch.is_autocast_enabled("cpu"):
+        image, expand, bias, project, add = map(_widened, (image, expand, bias, project, add))
+    return _separable(image, depthwise, expand, bias, project, add, norm, before, after, gate)
 
-        def columns(matrix: Tensor) -> Tensor:
-            """Transposed, and for a gate with both halves starting on a whole vector."""
-            if not gate:
-                return _widened(matrix).T
-            halves = _widened(matrix).T.unflatten(1, (2, -1))
-            return F.pad(halves, (0, -halves.shape[2] % LANES)).flatten(1)
 
-        if expand is not None:
-            expand = columns(expand if bias is None else torch.cat([expand, bias[:, None]], 1))
-        project = None if project is None else _widened(project).T
-        added = None if add is None else _pixels(add)
-        if gate and before > (half := len(depthwise) // 2):
-            before += -half % LANES
-        switches = norm, before, after, gate
-        out = Separable.apply(pixels, expand, columns(depthwise.flatten(1)), project, added, switches)
-        return out.permute(0, 3, 1, 2)
-
+@kernels.accelerated("cassikit.kernels.separable:Separable")
+def _separable(
+    image: Tensor, depthwise: Tensor, expand: Tensor | None, bias: Tensor | None, project: Tensor | None,
+    add: Tensor | None, norm: bool, before: int, after: int, gate: bool,
+) -> Tensor:  # fmt: skip
     image = std_norm(image) if norm else image
     image = image if expand is None else F.conv2d(image, expand[..., None, None], bias)
     image = _gelu_first(
@@ -111,73 +109,8 @@ def _gelu_first(image: Tensor, count: int) -> Tensor:
     return torch.cat([F.gelu(image[:, :count]), image[:, count:]], 1) if count else image
 
 
-def _widened(tensor: Tensor) -> Tensor:
+def _widened(tensor: Any) -> Any:
     """On the CPU, bf16 is for dense convolutions alone. The kernels between them are faster in float32."""
-    return tensor.float() if tensor.dtype == torch.bfloat16 and tensor.device.type == "cpu" else tensor
-
-
-def _pixels(image: Tensor) -> Tensor:
-    return _widened(image).permute(0, 2, 3, 1).contiguous()
-
-
-def _matmul(pixels: Tensor, matrices: Tensor, add: Tensor | None = None) -> Tensor:
-    if kernels.usable(pixels, matrices):
-        return _Pointwise.apply(pixels, matrices, add)
-    product = pixels @ (matrices[0] if len(matrices) == 1 else matrices)
-    return product if add is None else product + add
-
-
-def _gram(a: Tensor, b: Tensor) -> Tensor:
-    if kernels.usable(a, b):
-        return _Gram.apply(a, b)
-    with torch.autocast(a.device.type, enabled=False):
-        dtype = torch.promote_types(a.dtype, torch.float32)
-        return a.to(dtype).mT @ b.to(dtype)
-
-
-class _Pointwise(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, pixels: Tensor, matrices: Tensor, add: Tensor | None) -> Tensor:
-        from cassikit.kernels import matmul
-
-        ctx.save_for_backward(pixels, matrices)
-        return matmul.pointwise(pixels, matrices, add)
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        (pixels, matrices), needs, grad = ctx.saved_tensors, ctx.needs_input_grad, grad.contiguous()
-        return (
-            _matmul(grad, matrices.mT) if needs[0] else None,
-            _gram(pixels, grad).sum_to_size(matrices.shape) if needs[1] else None,
-            grad if needs[2] else None,
-        )
-
-
-class _PairedGram(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, pixels: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
-        from cassikit.kernels import matmul
-
-        ctx.save_for_backward(pixels, weights)
-        return matmul.paired_gram(pixels, weights)
-
-    @staticmethod
-    def backward(ctx: Any, of_products: Tensor, of_squares: Tensor) -> tuple[Tensor, Tensor]:
-        (pixels, weights), half = ctx.saved_tensors, of_products.shape[1]
-        corner = F.pad(of_products, (half, 0, 0, half))
-        unweighted = _matmul(pixels, corner + corner.mT + torch.diag_embed(2 * of_squares))
-        return unweighted * weights, (unweighted * pixels).sum(2, keepdim=True) / 2
-
-
-class _Gram(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, a: Tensor, b: Tensor) -> Tensor:
-        from cassikit.kernels import matmul
-
-        ctx.save_for_backward(a, b)
-        return matmul.gram(a, b)
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        a, b = ctx.saved_tensors
-        return _matmul(b, grad.mT), _matmul(a, grad)
+    return (
+        tensor.float() if tensor is not None and tensor.is_cpu and tensor.dtype == torch.bfloat16 else tensor
+    )

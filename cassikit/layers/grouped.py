@@ -4,7 +4,7 @@ import torch
 from einops import rearrange
 from torch import Tensor
 
-from cassikit.layers.dense import inferring
+from cassikit import kernels
 
 
 def window_pixels(image: Tensor, side: int, shift: int = 0) -> Tensor:
@@ -28,10 +28,11 @@ def grouped_attention(
             token's softmax runs over its groups of all the rounds together.
         bias: `(heads, length, length)`.
     """
-    if inferring(queries, keys, values, bias):
-        from cassikit.kernels.grouped import attend
+    return _attend(queries, keys, values, groups, bias)
 
-        return attend(queries, keys, values, groups, bias)
+
+@kernels.accelerated("cassikit.kernels.attention:GroupedAttention")
+def _attend(queries: Tensor, keys: Tensor, values: Tensor, groups: Tensor, bias: Tensor | None) -> Tensor:
     heads = torch.arange(queries.shape[1], device=queries.device)[:, None, None]
     q, k, v = (part[groups, heads % part.shape[1]] for part in (queries, keys, values))
     scores = q @ k.mT if bias is None else q @ k.mT + bias[:, None]

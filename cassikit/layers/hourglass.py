@@ -7,7 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from cassikit.layers.dense import Conv, ConvUp, affine, inferring
+from cassikit import kernels
+from cassikit.layers.dense import Conv, ConvUp, affine
 from cassikit.layers.fused import separable
 
 
@@ -27,11 +28,6 @@ class ChannelNorm(nn.LayerNorm):
         return affine(image, *self.fold(matrix), norm=True)
 
 
-def sweeps(image: Tensor, *others: Tensor) -> bool:
-    """Whether `kernels.sweep` may take this image."""
-    return inferring(image, *others) and image.shape[3] >= 8
-
-
 class FeedForward(nn.Module):
     """`x + 1×1(GELU(depthwise 3×3(GELU(1×1(norm(x))))))`. The norm is over channels, or over each image."""
 
@@ -43,29 +39,20 @@ class FeedForward(nn.Module):
         self.project = Conv(hidden, channels, 1, bias=False)
 
     def forward(self, image: Tensor) -> Tensor:
+        taps, project = self.depthwise.weight, F.pad(self.project.matrix, (0, 1))
         if isinstance(self.norm, ChannelNorm):
-            return self._chain(image, *self.norm.fold(self.expand.matrix), image, norm=True)
-        return self._chain(
-            self.norm(image), self.expand.matrix, image.new_zeros(self.expand.out_channels), image, norm=False
-        )
+            expand = torch.column_stack(self.norm.fold(self.expand.matrix))
+            return _feed_forward(image, expand, taps, project, image, True)
+        return _feed_forward(self.norm(image), F.pad(self.expand.matrix, (0, 1)), taps, project, image, False)
 
-    def _chain(self, image: Tensor, expand: Tensor, bias: Tensor, add: Tensor, norm: bool) -> Tensor:
-        taps, project, hidden = self.depthwise.weight, self.project.matrix, len(expand)
-        if sweeps(image, taps, add):
-            from cassikit.kernels.sweep import sweep
 
-            return sweep(image, torch.column_stack([expand, bias]), taps, F.pad(project, (0, 1)), add, norm)
-        return separable(
-            image,
-            taps,
-            norm=norm,
-            expand=expand,
-            bias=bias,
-            before=hidden,
-            after=hidden,
-            project=project,
-            add=add,
-        )
+@kernels.accelerated("cassikit.kernels.inverted_residual:InvertedResidual")
+def _feed_forward(
+    image: Tensor, expand: Tensor, taps: Tensor, project: Tensor, add: Tensor, norm: bool
+) -> Tensor:
+    """Each matrix has its bias as a last column. That of `project` is 0."""
+    weights: dict[str, Any] = {"expand": expand[:, :-1], "bias": expand[:, -1], "project": project[:, :-1]}
+    return separable(image, taps, norm=norm, before=len(taps), after=len(taps), add=add, **weights)
 
 
 class Hourglass(nn.Module):

@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Callable, Sequence
-from functools import wraps
 from itertools import accumulate, product
 from typing import Any, Self
 
@@ -15,7 +14,8 @@ from cassikit.errors import CassiError, unknown
 from cassikit.limits import check_cube_size
 from cassikit.operators.directions import DIRECTIONS, turn, turn_back, turn_shape
 from cassikit.operators.optics import Optics, Shape
-from cassikit.operators.solvers import Solver, conjugate_gradient, diagonal_solver
+from cassikit.operators.solvers import Solver, diagonal_solver, iterative_solver
+from cassikit.operators.subclasses import inherit_safely
 from cassikit.operators.wavelengths import default_wavelengths
 
 
@@ -97,16 +97,7 @@ class Operator(nn.Module):
 
     def __init_subclass__(cls) -> None:
         """What was true of a parent's `forward` is not true of a new one."""
-
-        def age(name: str) -> int:
-            return next(depth for depth, parent in enumerate(cls.__mro__) if name in vars(parent))
-
-        newest = min(age("forward"), age("disperse"))
-        for name, general in _FOR_ANY_FORWARD.items():
-            if age(name) > newest:
-                setattr(cls, name, general)
-        for name in _CHECKED.keys() & vars(cls).keys():
-            setattr(cls, name, _CHECKED[name](vars(cls)[name]))
+        inherit_safely(cls)
 
     # The linear map.
 
@@ -146,10 +137,14 @@ class Operator(nn.Module):
     # What networks read.
 
     @property
+    def plain_masks(self) -> Tensor:
+        """The mask alone, as `(1 or N, 1 or B, H, W)`."""
+        return self.mask[(None,) * (4 - self.mask.ndim)]
+
+    @property
     def masks(self) -> Tensor:
         """The mask times the gain, on the scene's grid, as `(1 or N, 1 or B, H, W)`."""
-        masks = self.mask[(None,) * (4 - self.mask.ndim)]
-        return masks if self.gain is None else masks * self.gain[:, None, None]
+        return self.plain_masks if self.gain is None else self.plain_masks * self.gain[:, None, None]
 
     @property
     def scene_shape(self) -> Shape:
@@ -204,7 +199,7 @@ class Operator(nn.Module):
 
     def remasked(self, change: Callable[[Tensor], Tensor]) -> Self:
         """This camera with a function applied to its mask, which it gets as `(1 or N, 1 or B, H, W)`."""
-        return self.replace(mask=change(self.mask[(None,) * (4 - self.mask.ndim)]))
+        return self.replace(mask=change(self.plain_masks))
 
     def corrected(self, change: Tensor) -> Self:
         """This camera with `change`, `(N, B, *frame_shape)`, added to its `frame_masks`."""
@@ -264,60 +259,3 @@ class Operator(nn.Module):
         """The upright planes' shape before each part of the optics, and after the last."""
         scene = turn_shape(self.scene_shape, self.direction)
         return list(accumulate(self.optics, lambda shape, part: part.output_shape(shape), initial=scene))
-
-
-def iterative_solver(operator: Operator, mu: Tensor | float = 0.0) -> Solver:
-    """A `solver` for any operator, by conjugate gradients."""
-    precondition = diagonal_solver(operator.gram_diagonal() + mu)
-    return lambda frame: conjugate_gradient(
-        lambda z: operator(operator.adjoint(z)) + mu * z, frame, precondition
-    )
-
-
-def _adjoint_by_autograd(operator: Operator, frame: Tensor) -> Tensor:
-    cube = frame.new_zeros(len(frame), operator.bands, *operator.scene_shape)
-    return torch.func.vjp(operator, cube)[1](frame)[0]
-
-
-def _unknown_diagonal(operator: Operator, weights: Tensor | None = None) -> Tensor:
-    raise CassiError(
-        f"{type(operator).__name__} has its own `forward`, so it needs its own `gram_diagonal` too. "
-        "Write that, or build the camera from ck.Operator's parts."
-    )
-
-
-def _checked_forward(forward: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    @wraps(forward)
-    def checked(operator: Operator, cube: Tensor) -> Tensor:
-        operator.check_cube(cube)
-        return operator.keep_valid(forward(operator, cube))
-
-    return checked
-
-
-def _checked_adjoint(adjoint: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    @wraps(adjoint)
-    def checked(operator: Operator, frame: Tensor) -> Tensor:
-        operator.check_frame(frame)
-        return adjoint(operator, operator.keep_valid(frame))
-
-    return checked
-
-
-def _checked_diagonal(diagonal: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    @wraps(diagonal)
-    def checked(operator: Operator, *weights: Any, **named: Any) -> Tensor:
-        return operator.keep_valid(diagonal(operator, *weights, **named))
-
-    return checked
-
-
-_CHECKED = {"forward": _checked_forward, "adjoint": _checked_adjoint, "gram_diagonal": _checked_diagonal}
-_FOR_ANY_FORWARD = {
-    "adjoint": _adjoint_by_autograd,
-    "gram_diagonal": _unknown_diagonal,
-    "solver": iterative_solver,
-    "taps": Operator.taps,
-    "widened": Operator.widened,
-    "rows": lambda operator, rows: None,
-}

@@ -1,6 +1,6 @@
 """Shifting each band along the rows, the step that makes a CASSI camera."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -29,16 +29,14 @@ class Shear(NamedTuple):
         """The adjoint of `disperse`."""
         return self._gather(planes, self.width, sign=1)
 
+    @kernels.accelerated("cassikit.kernels.shear:Sum")
     def sum(self, cube: Tensor, masks: Tensor) -> Tensor:
         """The frame `Σ_b disperse(masks · cube)`. Both broadcast over the batch and the bands."""
-        if kernels.usable(cube, masks) and not self.taps.requires_grad:
-            return _Sum.apply(cube, masks, self)
         return self.disperse(masks * cube).sum(1)
 
+    @kernels.accelerated("cassikit.kernels.shear:Spread")
     def spread(self, frame: Tensor, masks: Tensor) -> Tensor:
         """The adjoint of `sum` in the cube."""
-        if kernels.usable(frame, masks) and not self.taps.requires_grad:
-            return _Spread.apply(frame, masks, self)
         return masks * self.align(frame[:, None])
 
     def _gather(self, planes: Tensor, columns: int, sign: int) -> Tensor:
@@ -50,41 +48,3 @@ class Shear(NamedTuple):
             for tap, weights in enumerate(self.taps)
         ]
         return sum(terms[1:], terms[0])
-
-
-class _Sum(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, cube: Tensor, masks: Tensor, shear: Shear) -> Tensor:
-        from cassikit.kernels.shear import shear_sum
-
-        ctx.save_for_backward(cube, masks)
-        ctx.shear = shear
-        return shear_sum(cube, masks, shear.offsets, shear.taps, shear.period, shear.length)
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        cube, masks = ctx.saved_tensors
-        return (
-            ctx.shear.spread(grad, masks).sum_to_size(cube.shape) if ctx.needs_input_grad[0] else None,
-            ctx.shear.spread(grad, cube).sum_to_size(masks.shape) if ctx.needs_input_grad[1] else None,
-            None,
-        )
-
-
-class _Spread(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, frame: Tensor, masks: Tensor, shear: Shear) -> Tensor:
-        from cassikit.kernels.shear import shear_spread
-
-        ctx.save_for_backward(frame, masks)
-        ctx.shear = shear
-        return shear_spread(frame, masks, shear.offsets, shear.taps, shear.period)
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        frame, masks = ctx.saved_tensors
-        return (
-            ctx.shear.sum(grad, masks).sum_to_size(frame.shape) if ctx.needs_input_grad[0] else None,
-            ctx.shear.spread(frame, grad).sum_to_size(masks.shape) if ctx.needs_input_grad[1] else None,
-            None,
-        )

@@ -11,11 +11,11 @@ from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from cassikit.errors import CassiError
-from cassikit.operators.base import Operator, iterative_solver
+from cassikit.operators.base import Operator
 from cassikit.operators.directions import turn_shape
 from cassikit.operators.optics import Dispersion, Shape
 from cassikit.operators.shear import Shear
-from cassikit.operators.solvers import Solver, tridiagonal_solver
+from cassikit.operators.solvers import Solver, iterative_solver, tridiagonal_solver
 
 
 class SingleDisperser(Operator):
@@ -97,13 +97,13 @@ class SingleDisperser(Operator):
         return math.gcd(self.prism.stride, self._width if self.prism.wrap else 0) or 1
 
     def forward(self, cube: Tensor) -> Tensor:
-        return self.turn_back(self._shear().sum(self.turn(cube), self._upright_mask))
+        return self.turn_back(self._shear().sum(self.turn(cube), self.turn(self.plain_masks)))
 
     def adjoint(self, frame: Tensor) -> Tensor:
-        return self.turn_back(self._shear().spread(self.turn(frame), self._upright_mask))
+        return self.turn_back(self._shear().spread(self.turn(frame), self.turn(self.plain_masks)))
 
     def gram_diagonal(self, weights: Tensor | None = None) -> Tensor:
-        shear, mask = self._shear(), self._upright_mask
+        shear, mask = self._shear(), self.turn(self.plain_masks)
         weighted = mask if weights is None else mask * self.turn(weights)
         return self.turn_back(shear._replace(taps=shear.taps.square()).sum(weighted, mask))
 
@@ -113,7 +113,7 @@ class SingleDisperser(Operator):
         if self.prism.wrap:
             return iterative_solver(self, mu)
         # Neighbours along the dispersion share the pixels that are split between them.
-        shear, mask = self._shear(), self._upright_mask
+        shear, mask = self._shear(), self.turn(self.plain_masks)
         upper = shear._replace(taps=shear.taps.prod(0, keepdim=True)).sum(mask, mask)[..., :-1]
         if self.valid is not None:
             valid = self.turn(self.valid)
@@ -128,7 +128,7 @@ class SingleDisperser(Operator):
 
     def widened(self) -> Self:
         shear = self._shear()
-        wide = self.turn_back(F.pad(self._upright_mask, (0, shear.period - shear.width)))
+        wide = self.turn_back(F.pad(self.turn(self.plain_masks), (0, shear.period - shear.width)))
         prism = copy.copy(self.prism)
         prism.length, prism.wrap = shear.length, True
         return self.replace(mask=wide, optics=nn.ModuleList([prism]))
@@ -139,10 +139,6 @@ class SingleDisperser(Operator):
     @property
     def _width(self) -> int:
         return turn_shape(self.scene_shape, self.direction)[1]
-
-    @property
-    def _upright_mask(self) -> Tensor:
-        return self.turn(self.mask[(None,) * (4 - self.mask.ndim)])
 
     def _shear(self) -> Shear:
         """The prism, with the gain folded into its taps."""

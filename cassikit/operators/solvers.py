@@ -1,10 +1,14 @@
 """Linear solvers for `A Aᵀ + μI`."""
 
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+
+if TYPE_CHECKING:
+    from cassikit.operators.base import Operator
 
 Solver = Callable[[Tensor], Tensor]
 
@@ -101,3 +105,11 @@ def conjugate_gradient(
         energy = dot(residual, conditioned)
         direction = conditioned + running * energy / previous * direction
     return solution
+
+
+def iterative_solver(operator: "Operator", mu: Tensor | float = 0.0) -> Solver:
+    """A `solver` for any operator, by conjugate gradients."""
+    precondition = diagonal_solver(operator.gram_diagonal() + mu)
+    return lambda frame: conjugate_gradient(
+        lambda z: operator(operator.adjoint(z)) + mu * z, frame, precondition
+    )

@@ -40,21 +40,21 @@ class TotalVariation(ck.Denoiser):
         strength = self.weight * (cube.new_tensor(DEFAULT_SIGMA) if sigma is None else sigma.to(cube))
         strength = strength.expand(len(cube), 1, 1, 1)
         dual = cube.new_zeros(2, *cube.shape) if state is None else state
-        if ck.kernels.usable(cube) and not any(t.requires_grad for t in (cube, strength, dual)):
-            from cassikit_gap.tv_kernel import denoise
-
-            cube, dual = denoise(cube, dual, strength, self.iterations, self.coupled, self.step)
-        else:
-            for _ in range(self.iterations):
-                dual = self._ascend(_primal(cube, dual), dual, strength)
-            cube = _primal(cube, dual)
+        cube, dual = _denoise(cube, dual, strength, self.iterations, self.coupled, self.step)
         return cube, dual if self.warm_start else None
 
-    def _ascend(self, image: Tensor, dual: Tensor, strength: Tensor) -> Tensor:
+
+@ck.kernels.accelerated("cassikit_gap.tv_kernel:Chambolle")
+def _denoise(
+    cube: Tensor, dual: Tensor, strength: Tensor, iterations: int, coupled: bool, step: float
+) -> tuple[Tensor, Tensor]:
+    for _ in range(iterations):
+        image = _primal(cube, dual)
         gradient = torch.stack([F.pad(image.diff(dim=2), (0, 0, 0, 1)), F.pad(image.diff(dim=3), (0, 1))])
         squares = gradient.square().sum(0)
-        length = ((squares.mean(1, keepdim=True) if self.coupled else squares) + 1e-20).sqrt()
-        return (dual - self.step * gradient) / (1 + self.step / strength * length)
+        length = ((squares.mean(1, keepdim=True) if coupled else squares) + 1e-20).sqrt()
+        dual = (dual - step * gradient) / (1 + step / strength * length)
+    return _primal(cube, dual), dual
 
 
 def _primal(cube: Tensor, dual: Tensor) -> Tensor:

@@ -3,28 +3,28 @@
 from typing import Any
 
 import numpy as np
-from numba import prange
 from torch import Tensor
 
-from cassikit.kernels.launch import empty, inlined, kernel, routine
+import cassikit as ck
+from cassikit.kernels.launch import empty, inlined, kernel, per_worker, routine
+from cassikit.kernels.matmul import share
 
 ROWS = 32
 
 
-def denoise(
-    cube: Tensor,
-    dual: Tensor,
-    strength: Tensor,
-    iterations: int,
-    coupled: bool,
-    step: float,
-) -> tuple[Tensor, Tensor]:
-    cube, gains = cube.contiguous(), (step / strength).flatten()
-    out = empty(*cube.shape)
-    for _ in range(iterations):
-        old, dual = dual, empty(*dual.shape)
-        _sweep(cube, old, gains, np.float32(step), coupled, dual, out)
-    return out, dual
+class Chambolle(ck.kernels.Kernel):
+    def forward(
+        self, cube: Tensor, dual: Tensor, strength: Tensor, iterations: int, coupled: bool, step: float
+    ) -> tuple[Tensor, Tensor]:
+        batch, bands, _, width = ck.kernels.check(cube, None, None, None, None)
+        ck.kernels.check(dual, 2, *cube.shape)
+        ck.kernels.check(strength, batch, 1, 1, 1)
+        scratch = per_worker(2, bands, width + 1), per_worker(3, bands, width).zero_()
+        cube, gains, out = cube.contiguous(), (step / strength).flatten(), empty(*cube.shape)
+        for _ in range(iterations):
+            old, dual = dual, empty(*dual.shape)
+            _iterate(*scratch, cube, old, gains, np.float32(step), coupled, dual, out)
+        return out, dual
 
 
 @inlined
@@ -70,21 +70,12 @@ def _ascend_row(dual: Any, x: Any, neighbour: Any, shrink: Any, step: Any, out: 
 
 @routine
 def _strip(
-    cube: Any,
-    old: Any,
-    gain: Any,
-    step: Any,
-    coupled: bool,
-    new: Any,
-    out: Any,
-    n: int,
-    top: int,
-) -> None:
-    bands, height, width = cube.shape
-    zeros = np.zeros(width, np.float32)
-    primal = np.empty((2, bands, width + 1), np.float32)
-    shrink = np.empty((bands, width), np.float32)
-    halo = np.zeros((bands, width), np.float32)  # The new dual of the row above, which another strip owns.
+    primal: Any, rows: Any, cube: Any, old: Any, gain: Any, step: Any, coupled: bool, new: Any, out: Any,
+    n: int, top: int,
+) -> None:  # fmt: skip
+    bands, height, _ = cube.shape
+    # The halo is the new dual of the row above, which another strip owns.
+    shrink, halo, zeros = rows[0], rows[1], rows[2, 0]
     first = max(top - 1, 0)
     _primal_rows(cube, old[0, n], old[1, n], first, zeros, primal[first % 2])
     for h in range(first, min(top + ROWS, height)):
@@ -99,13 +90,16 @@ def _strip(
             _ascend_row(old[0, n, b, h], here[b], below[b], factor, step, down)
             if h >= top:
                 _ascend_row(old[1, n, b, h], here[b], here[b, 1:], factor, step, new[1, n, b, h])
-                above = new[0, n, b, h - 1] if h > top else halo[b]
+                above = new[0, n, b, h - 1] if h > top else (halo[b] if h else zeros)
                 _primal_row(cube[b, h], down, above, new[1, n, b, h], out[b, h])
 
 
 @kernel
-def _sweep(cube: Any, old: Any, gains: Any, step: Any, coupled: bool, new: Any, out: Any) -> None:
+def _iterate(
+    worker: int, primals: Any, rows: Any, cube: Any, old: Any, gains: Any, step: Any, coupled: bool,
+    new: Any, out: Any,
+) -> None:  # fmt: skip
     strips = -(-cube.shape[2] // ROWS)
-    for index in prange(len(cube) * strips):
-        n, strip = divmod(np.int64(index), strips)
-        _strip(cube[n], old, gains[n], step, coupled, new, out[n], n, strip * ROWS)
+    for index in share(len(cube) * strips, worker, len(rows)):
+        n, top = index // strips, index % strips * ROWS
+        _strip(primals[worker], rows[worker], cube[n], old, gains[n], step, coupled, new, out[n], n, top)

@@ -16,10 +16,10 @@ from cassikit.layers import (
     Conv,
     FeedForward,
     Hourglass,
+    affine,
     pad_to_multiple,
     shifted_back,
     small_init,
-    sweeps,
 )
 
 
@@ -36,14 +36,20 @@ class Modulation(nn.Module):
         small_init(self.gate, self.depthwise, self.value, self.project)
 
     def forward(self, image: Tensor) -> Tensor:
-        if sweeps(image, self.gate.weight) and self.project.bias is not None:
-            from cassikit.kernels.sweep import sweep
+        assert self.project.bias is not None
+        expand = torch.column_stack(self.norm.fold(torch.cat([self.gate.matrix, self.value.matrix])))
+        project = torch.column_stack([self.project.matrix, self.project.bias])
+        return _modulate(image, expand, self.depthwise.weight, project, image, True)
 
-            expand = torch.column_stack(self.norm.fold(torch.cat([self.gate.matrix, self.value.matrix])))
-            project = torch.column_stack([self.project.matrix, self.project.bias])
-            return sweep(image, expand, self.depthwise.weight, project, image, norm=True)
-        gate, value = (self.norm.project(image, layer.matrix) for layer in (self.gate, self.value))
-        return self.project(self.depthwise(gate) * value, image)
+
+@ck.kernels.accelerated("cassikit_lrdun.modulation_kernel:Modulation")
+def _modulate(
+    image: Tensor, expand: Tensor, taps: Tensor, project: Tensor, add: Tensor, norm: bool
+) -> Tensor:
+    """Each matrix has its bias as a last column."""
+    gate, value = (affine(image, half[:, :-1], half[:, -1], norm=norm) for half in expand.chunk(2))
+    gate = F.conv2d(gate, taps, padding=taps.shape[3] // 2, groups=len(taps))
+    return F.conv2d(gate * value, project[:, :-1, None, None], project[:, -1]) + add
 
 
 class SpatialPrior(nn.Module):

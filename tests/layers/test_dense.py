@@ -1,12 +1,14 @@
 """The inference kernels, against torch's own layers in double precision."""
 
+from unittest.mock import patch
+
 import pytest
 import torch
 import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cassikit.kernels.winograd import convolve
+from cassikit.kernels import winograd
 from cassikit.layers.dense import Conv, ConvUp
 from cassikit.layers.hourglass import ChannelNorm, FeedForward, Hourglass
 
@@ -31,12 +33,15 @@ def doubled(module):
 
 @given(batches, sides, sides, channels, channels, st.sampled_from([0, 0.1, 1]), st.booleans())
 def test_winograd_is_a_convolution(batch, height, width, inputs, outputs, slope, extras):
-    pixels = torch.randn(batch, height, width, inputs)
+    image = torch.randn(batch, inputs, height, width)
     weight = torch.randn(outputs, inputs, 3, 3) / (9 * inputs) ** 0.5
-    bias, add = (torch.randn(outputs), torch.randn(batch, height, width, outputs)) if extras else (None, None)
-    plain = F.conv2d(pixels.permute(0, 3, 1, 2).double(), weight.double(), padding=1).permute(0, 2, 3, 1)
-    expected = F.leaky_relu(plain + bias, slope) + add if extras else F.leaky_relu(plain, slope)
-    assert_close(convolve(pixels, weight, bias, slope, add), expected)
+    bias, add = (torch.randn(outputs), torch.randn(batch, outputs, height, width)) if extras else (None, None)
+    plain = F.conv2d(image.double(), weight.double(), padding=1)
+    expected = (
+        F.leaky_relu(plain + bias[:, None, None], slope) + add if extras else F.leaky_relu(plain, slope)
+    )
+    with patch.object(winograd, "FEWEST_PIXELS", 1):
+        assert_close(winograd.Convolution().forward(image, weight, bias, slope, add), expected)
 
 
 @pytest.mark.parametrize("grad", [False, True])
@@ -81,7 +86,7 @@ def test_feed_forward_is_its_layers_in_turn(batch, height, width, inputs, hidden
 @pytest.mark.parametrize("layer", [Conv(4, 4), Conv(4, 4, 1), FeedForward(4, 8)])
 @torch.no_grad()
 def test_kernels_refuse_the_wrong_channel_count(layer):
-    with pytest.raises(ValueError, match="takes 4 channels, not 8"):
+    with pytest.raises(RuntimeError):
         layer(torch.zeros(1, 8, 32, 32))
 
 

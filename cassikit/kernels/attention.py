@@ -11,38 +11,49 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from llvmlite import ir
-from numba import prange, types
+from numba import types
 from torch import Tensor
 
-from cassikit.kernels.dense import store_some
-from cassikit.kernels.launch import inlined, kernel
+from cassikit.kernels import Kernel, check, require
+from cassikit.kernels.launch import inlined, kernel, per_worker
 from cassikit.kernels.matmul import PANEL, multiply, read_rows, round_up, share
+from cassikit.kernels.pointwise import store_some
 from cassikit.kernels.simd import LANES, if_less, intrinsic, load, load_first, splat, store, vector
 
 QUERIES, KEYS = 64, 160
+# Peaks start here and not at -∞, so that a bias of -∞ may hide a whole block of keys.
+LOWEST = np.finfo(np.float32).min
 LOG2_E = math.log2(math.e)
 # The Taylor series of 2^x. On |x| ≤ ½ it is good to 2e-7.
 T1, T2, T3, T4, T5, T6 = (math.log(2) ** power / math.factorial(power) for power in range(1, 7))
 
 
-def attend(queries: Tensor, keys: Tensor, values: Tensor, groups: Tensor, bias: Tensor | None) -> Tensor:
-    out = queries.new_empty(*queries.shape[:2], values.shape[2])
-    sums = queries.new_zeros(*queries.shape[:2], 2)
-    bias = queries.new_empty(0, 0, 0) if bias is None else F.pad(bias.mT, (0, -groups.shape[3] % QUERIES))
-    scratch = queries.new_empty(
-        torch.get_num_threads(), 6, KEYS * round_up(max(QUERIES, keys.shape[2], out.shape[2]))
-    )
-    parts = [item for part in (queries, keys, values) for item in _strided(part)]
-    for one_round in groups:
-        _attend(*parts, keys.shape[2], one_round, bias, scratch, sums, out)
-    return out
+class GroupedAttention(Kernel):
+    def forward(self, q: Tensor, k: Tensor, v: Tensor, groups: Tensor, bias: Tensor | None) -> Tensor:
+        tokens, heads, size = check(q, None, None, None)
+        check(k, tokens, (1, heads), size)
+        outputs = check(v, tokens, (1, heads), None)[2]
+        *_, count, length = check(groups, None, (1, heads), None, None, dtype=torch.int64)
+        check(bias, heads, length, length)
+        require(count * length == tokens and all(map(_is_permutation, groups.reshape(-1, tokens).numpy())))
+        out, sums = q.new_empty(tokens, heads, outputs), q.new_zeros(tokens, heads, 2)
+        bias = q.new_empty(0, 0, 0) if bias is None else F.pad(bias.mT, (0, -length % QUERIES))
+        scratch = per_worker(6, KEYS * round_up(max(QUERIES, size, outputs)))
+        parts = [item for part in (q, k, v) for item in _strided(part)]
+        for one_round in groups:
+            _attend(scratch, *parts, size, one_round, bias, sums, out)
+        return out
 
 
-def _strided(part: Tensor) -> tuple[Tensor, tuple[int, int]]:
+def _is_permutation(order: Any) -> bool:
+    return bool(order.min() == 0 and order.max() == len(order) - 1 and np.bincount(order).all())
+
+
+def _strided(part: Tensor) -> tuple[Tensor, int, int]:
     """The memory that a slice spans, with its strides from token to token and head to head."""
     part = part if part.stride(2) == 1 else part.contiguous()
     span = 1 + sum((size - 1) * stride for size, stride in zip(part.shape, part.stride(), strict=True))
-    return part.as_strided((span,), (1,)), (part.stride(0), part.stride(1) if part.shape[1] > 1 else 0)
+    return part.as_strided((span,), (1,)), part.stride(0), part.stride(1) if part.shape[1] > 1 else 0
 
 
 @intrinsic
@@ -88,7 +99,7 @@ def exp_of_negative(x: Any) -> Any:
 def _exponentiate(scores: Any, count: int, columns: int, bias: Any, at: int, totals: Any) -> None:
     """Replace scores by `exp(score + bias − peak)`. `totals` gets each query's peak, and then its sum."""
     for j in range(0, columns, LANES):
-        peak, total = splat(-np.inf), splat(0)
+        peak, total = splat(LOWEST), splat(0)
         for key in range(count):
             score = load(scores, key * QUERIES + j)
             if len(bias):
@@ -122,28 +133,23 @@ def _merge(tokens: Any, head: int, mixed: Any, pitch: int, totals: Any, sums: An
             )
 
 
-@inlined
-def _attend_pieces(
-    pieces: Any, q: Any, q_strides: Any, k: Any, k_strides: Any, v: Any, v_strides: Any, size: int,
-    groups: Any, bias: Any, scratch: Any, sums: Any, out: Any,
+@kernel
+def _attend(
+    worker: int, scratches: Any, q: Any, q_token: int, q_head: int, k: Any, k_token: int, k_head: int, v: Any,
+    v_token: int, v_head: int, size: int, groups: Any, bias: Any, sums: Any, out: Any,
 ) -> None:  # fmt: skip
+    scratch = scratches[worker]
     length, heads, blocks = groups.shape[2], out.shape[1], -(-groups.shape[2] // QUERIES)
     k_pitch, v_pitch = -(-size // LANES) * LANES, -(-out.shape[2] // PANEL) * PANEL
-    queries, keys, values, scores, mixed, totals = (
-        scratch[0],
-        scratch[1],
-        scratch[2],
-        scratch[3],
-        scratch[4],
-        scratch[5],
-    )
-    for piece in pieces:
+    queries, keys, values = scratch[0], scratch[1], scratch[2]
+    scores, mixed, totals = scratch[3], scratch[4], scratch[5]
+    for piece in share(heads * groups.shape[1] * blocks, worker, len(scratches)):
         head, first = piece // blocks % heads, piece % blocks * QUERIES
         members = groups[head % len(groups), piece // blocks // heads]
         asking = members[first : first + QUERIES]
         columns = -(-len(asking) // PANEL) * PANEL
         for index in range(columns):
-            at = asking[min(index, len(asking) - 1)] * q_strides[0] + head * q_strides[1]
+            at = asking[min(index, len(asking) - 1)] * q_token + head * q_head
             read_rows(q, at, size, 1, keys, index * k_pitch, k_pitch)
         for channel in range(size):
             for index in range(0, columns, LANES):
@@ -151,10 +157,8 @@ def _attend_pieces(
         for start in range(0, length, KEYS):
             count = min(KEYS, length - start)
             for index, token in enumerate(members[start : start + count]):
-                read_rows(
-                    k, token * k_strides[0] + head * k_strides[1], size, 1, keys, index * k_pitch, k_pitch
-                )
-                at = token * v_strides[0] + head * v_strides[1]
+                read_rows(k, token * k_token + head * k_head, size, 1, keys, index * k_pitch, k_pitch)
+                at = token * v_token + head * v_head
                 read_rows(v, at, out.shape[2], 1, values, index * v_pitch, v_pitch)
             multiply(keys, k_pitch, 1, queries, QUERIES, scores, QUERIES, count, columns, size, False)
             _exponentiate(
@@ -162,16 +166,3 @@ def _attend_pieces(
             )
             multiply(scores, 1, QUERIES, values, v_pitch, mixed, v_pitch, len(asking), v_pitch, count, False)
             _merge(asking, head, mixed, v_pitch, totals, sums, out)
-
-
-@kernel
-def _attend(
-    q: Any, q_strides: Any, k: Any, k_strides: Any, v: Any, v_strides: Any, size: int, groups: Any,
-    bias: Any, scratch: Any, sums: Any, out: Any,
-) -> None:  # fmt: skip
-    count = out.shape[1] * groups.shape[1] * -(-groups.shape[2] // QUERIES)
-    for worker in prange(len(scratch)):
-        pieces = share(count, worker, len(scratch))
-        _attend_pieces(
-            pieces, q, q_strides, k, k_strides, v, v_strides, size, groups, bias, scratch[worker], sums, out
-        )

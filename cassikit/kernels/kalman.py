@@ -4,59 +4,69 @@ Where every shift is a multiple of some stride, columns that far apart form a sy
 one such phase of one vector of rows. `spread[i, k]` is what coefficient k sends i strides along the row.
 """
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
-from numba import prange
 from torch import Tensor
 
-from cassikit.kernels.banded import add, clear, get, put, solve, wrap_matrix
-from cassikit.kernels.launch import empty, inlined, kernel, routine
+from cassikit.kernels import Kernel, check
+from cassikit.kernels.banded import add, get, put, solve, wrap_matrix
+from cassikit.kernels.launch import empty, inlined, kernel, per_worker, routine, to_image, to_pixels
 from cassikit.kernels.matmul import share
 from cassikit.kernels.simd import LANES, first_of, interleave, load_first, splat, store_first, total
+from cassikit.kernels.tiles import clear
 
 # The slots of a worker's memory.
 MASK, DIRECTION, VARIANCES, FLOOR, LINE, TRACE, IMAGES, SCORE, STEP, DUAL, BLOCK = range(11)
 ROUNDS = LANES.bit_length() - 1
 
 
-class System(NamedTuple):
-    """The camera and the prior. Images and frames are `(rows, columns, channels)`."""
+class Update(Kernel):
+    """`KalmanUpdate.__call__`. The frame and its noise floor cover all the columns that light reaches."""
 
-    mask: Tensor
-    direction: Tensor
-    variances: Tensor
-    floor: Tensor
-    spread: Tensor
-    spectrum: Tensor
-    covariance: Tensor  # spread · diag(spectrum) · spreadᵀ
-    white: Tensor  # What a unit variance in every band sends along the row.
-    stride: int
-    wrap: bool
+    def forward(
+        self, images: Tensor, direction: Tensor, variances: Tensor, spectrum: Tensor, whole: Any
+    ) -> tuple[Tensor, Tensor]:
+        update = whole.exposures[0]
+        frame, floor = update.frame, update.floor
+        (batch, _, height, width), rank = check(update.mask, None, 1, None, None), update.spread.shape[-1]
+        check(update.spread, len(update.taps), rank)
+        check(spectrum, rank)
+        for part, channels in ((images, rank), (direction, rank), (variances, 2)):
+            check(part, batch, channels, height, width)
+        for part in (frame, floor):
+            check(part, batch, height, update.length)
+        planes = map(_rows, (update.mask, direction, variances, floor[:, None]))
+        # What the smooth part of the prior, and a unit variance in every band, send along the row.
+        covariance, white = (update.spread * spectrum) @ update.spread.T, update.taps.square().sum(1)
+        self.system = *planes, update.spread, spectrum, covariance, white, update.stride, bool(update.wrap)
+        rows, frame = _rows(images), _rows(frame[:, None])
+        step, self.score, self.dual = empty(*rows.shape), empty(*rows.shape), torch.zeros_like(frame)
+        _update(*_memory(update), *self.system, frame, rows, step, self.score, self.dual)
+        return _images(step, len(images)), _images(self.score, len(images))
+
+    def backward(self, of_step: Tensor, of_score: Tensor, *arguments: Any) -> tuple[Tensor, ...]:
+        (rows, width, rank), update = self.score.shape, arguments[-1].exposures[0]
+        planes = empty(rows, width, rank), empty(rows, width, rank), empty(rows, width, 2)
+        of_spectrum = of_step.new_zeros(-(-rows // LANES) * update.stride, rank)
+        given = self.score, self.dual, _rows(of_step), _rows(of_score)
+        _backward(*_memory(update), *self.system, *given, *planes, of_spectrum)
+        return *(_images(plane, len(of_step)) for plane in planes), of_spectrum.sum(0)
 
 
-def update(system: System, frame: Tensor, images: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """The step, the score and the solution."""
-    results = empty(*images.shape), empty(*images.shape), torch.zeros_like(frame)
-    _update(*system, *_memory(system), frame, images, *results)
-    return results
+def _rows(images: Tensor) -> Tensor:
+    """The rows of all the images, as `(rows, columns, channels)`."""
+    return to_pixels(images).flatten(0, 1).contiguous()
 
 
-def update_backward(
-    system: System, score: Tensor, dual: Tensor, of_step: Tensor, of_score: Tensor
-) -> tuple[Tensor, ...]:
-    """The gradients of the images, the direction, the variances and the spectrum."""
-    results = empty(*score.shape), empty(*score.shape), empty(*score.shape[:2], 2)
-    of_spectrum = torch.zeros(-(-len(score) // LANES) * system.stride, score.shape[2])
-    _backward(*system, *_memory(system), score, dual, of_step, of_score, *results, of_spectrum)
-    return *results, of_spectrum.sum(0)
+def _images(rows: Tensor, count: int) -> Tensor:
+    return to_image(rows.unflatten(0, (count, -1)))
 
 
-def _memory(system: System) -> tuple[Tensor, Tensor]:
-    (span, rank), wrap, workers = system.spread.shape, system.wrap, torch.get_num_threads()
-    width = -(-system.mask.shape[1] // system.stride)
-    slots = torch.empty(workers, BLOCK + 1, (width * max(rank, 2) + span + 2 * LANES) * LANES)
-    return slots, torch.empty(workers, 1 + wrap, (width + span) * max(span, wrap * width) * LANES)
+def _memory(update: Any) -> tuple[Tensor, Tensor]:
+    (span, rank), width, wrap = update.spread.shape, -(-update.mask.shape[3] // update.stride), update.wrap
+    slots = per_worker(BLOCK + 1, (width * max(rank, 2) + span + 2 * LANES) * LANES)
+    return slots, per_worker(1 + wrap, (width + span) * max(span, wrap * width) * LANES)
 
 
 @inlined
@@ -73,12 +83,8 @@ def _transpose(block: Any) -> None:
 @routine
 def _read(source: Any, place: tuple[int, int, int], count: int, slots: Any, slot: int) -> None:
     """Take `count` columns of a task's rows into the lanes. Lanes past the last row repeat it."""
-    (top, phase, stride), (rows, columns, channels), block, vectors = (
-        place,
-        source.shape,
-        slots[BLOCK],
-        slots[slot],
-    )
+    (top, phase, stride), (rows, columns, channels) = place, source.shape
+    block, vectors = slots[BLOCK], slots[slot]
     for q in range(count):
         for k in range(0, channels, LANES):
             for lane in range(LANES):
@@ -91,12 +97,8 @@ def _read(source: Any, place: tuple[int, int, int], count: int, slots: Any, slot
 
 @routine
 def _write(slots: Any, slot: int, place: tuple[int, int, int], count: int, target: Any) -> None:
-    (top, phase, stride), (rows, columns, channels), block, vectors = (
-        place,
-        target.shape,
-        slots[BLOCK],
-        slots[slot],
-    )
+    (top, phase, stride), (rows, columns, channels) = place, target.shape
+    block, vectors = slots[BLOCK], slots[slot]
     for q in range(count):
         for k in range(0, channels, LANES):
             for i in range(LANES):
@@ -141,16 +143,11 @@ def _begin(system: Any, task: int, slots: Any) -> Any:
 def _score(model: Any, width: int, size: int, slots: Any, matrices: Any) -> None:
     """LINE becomes `G⁻¹ (LINE - A IMAGES)`, and IMAGES becomes `Aᵀ LINE`."""
     spread, covariance, white = model
-    (span, rank), band, line, trace, images = (
-        spread.shape,
-        matrices[0],
-        slots[LINE],
-        slots[TRACE],
-        slots[IMAGES],
-    )
+    (span, rank), band = spread.shape, matrices[0]
+    line, trace, images = slots[LINE], slots[TRACE], slots[IMAGES]
     masks, direction, variances = slots[MASK], slots[DIRECTION], slots[VARIANCES]
     length = width + span - 1
-    clear(band, length * span)
+    clear(band, 0, length * span * LANES)
     for j in range(size):
         put(band, j * span, get(slots[FLOOR], j))
     for j in range(size, length):
@@ -193,53 +190,48 @@ def _add_prior(source: Any, spectrum: Any, width: int, slots: Any, target: Any) 
 
 @kernel
 def _update(
-    mask: Any, direction: Any, variances: Any, floor: Any, spread: Any, spectrum: Any, covariance: Any,
-    white: Any, stride: int, wrap: bool, memory: Any, matrices: Any, frame: Any, images: Any,
-    step: Any, score: Any, dual: Any,
+    worker: int, memory: Any, matrices: Any, mask: Any, direction: Any, variances: Any, floor: Any,
+    spread: Any, spectrum: Any, covariance: Any, white: Any, stride: int, wrap: bool,
+    frame: Any, images: Any, step: Any, score: Any, dual: Any,
 ) -> None:  # fmt: skip
-    for worker in prange(len(memory)):
-        slots = memory[worker]
-        for task in share(-(-len(mask) // LANES) * stride, worker, len(memory)):
-            place, width, size = _begin(
-                (mask, direction, variances, floor, spread, stride, wrap), task, slots
-            )
-            if width:
-                _read(frame, place, size, slots, LINE)
-                _read(images, place, width, slots, IMAGES)
-                _score((spread, covariance, white), width, size, slots, matrices[worker])
-                clear(slots[STEP], width * len(spectrum))
-                _add_prior(slots[IMAGES], spectrum, width, slots, slots[STEP])
-                _write(slots, STEP, place, width, step)
-                _write(slots, IMAGES, place, width, score)
-                _write(slots, LINE, place, size, dual)
+    slots = memory[worker]
+    for task in share(-(-len(mask) // LANES) * stride, worker, len(memory)):
+        place, width, size = _begin((mask, direction, variances, floor, spread, stride, wrap), task, slots)
+        if width:
+            _read(frame, place, size, slots, LINE)
+            _read(images, place, width, slots, IMAGES)
+            _score((spread, covariance, white), width, size, slots, matrices[worker])
+            clear(slots[STEP], 0, width * len(spectrum) * LANES)
+            _add_prior(slots[IMAGES], spectrum, width, slots, slots[STEP])
+            _write(slots, STEP, place, width, step)
+            _write(slots, IMAGES, place, width, score)
+            _write(slots, LINE, place, size, dual)
 
 
 @kernel
 def _backward(
-    mask: Any, direction: Any, variances: Any, floor: Any, spread: Any, spectrum: Any, covariance: Any,
-    white: Any, stride: int, wrap: bool, memory: Any, matrices: Any, score: Any, dual: Any, of_step: Any,
-    of_score: Any, of_images: Any, of_direction: Any, of_variances: Any, of_spectrum: Any,
+    worker: int, memory: Any, matrices: Any, mask: Any, direction: Any, variances: Any, floor: Any,
+    spread: Any, spectrum: Any, covariance: Any, white: Any, stride: int, wrap: bool,
+    score: Any, dual: Any, of_step: Any, of_score: Any,
+    of_images: Any, of_direction: Any, of_variances: Any, of_spectrum: Any,
 ) -> None:  # fmt: skip
-    for worker in prange(len(memory)):
-        slots = memory[worker]
-        for task in share(-(-len(mask) // LANES) * stride, worker, len(memory)):
-            place, width, size = _begin(
-                (mask, direction, variances, floor, spread, stride, wrap), task, slots
-            )
-            if width:
-                _read(score, place, width, slots, SCORE)
-                _read(dual, place, size, slots, DUAL)
-                _read(of_step, place, width, slots, STEP)
-                _read(of_score, place, width, slots, IMAGES)
-                _add_prior(slots[STEP], spectrum, width, slots, slots[IMAGES])
-                clear(slots[LINE], size)
-                _score((spread, covariance, white), width, size, slots, matrices[worker])
-                _write(slots, IMAGES, place, width, of_images)
-                _prior_gradients(spectrum, white, width, size, slots)
-                for k in range(len(spectrum)):
-                    of_spectrum[task, k] = total(first_of(len(mask) - place[0], get(slots[FLOOR], k), 0))
-                _write(slots, DIRECTION, place, width, of_direction)
-                _write(slots, VARIANCES, place, width, of_variances)
+    slots = memory[worker]
+    for task in share(-(-len(mask) // LANES) * stride, worker, len(memory)):
+        place, width, size = _begin((mask, direction, variances, floor, spread, stride, wrap), task, slots)
+        if width:
+            _read(score, place, width, slots, SCORE)
+            _read(dual, place, size, slots, DUAL)
+            _read(of_step, place, width, slots, STEP)
+            _read(of_score, place, width, slots, IMAGES)
+            _add_prior(slots[STEP], spectrum, width, slots, slots[IMAGES])
+            clear(slots[LINE], 0, size * LANES)
+            _score((spread, covariance, white), width, size, slots, matrices[worker])
+            _write(slots, IMAGES, place, width, of_images)
+            _prior_gradients(spectrum, white, width, size, slots)
+            for k in range(len(spectrum)):
+                of_spectrum[task, k] = total(first_of(len(mask) - place[0], get(slots[FLOOR], k), 0))
+            _write(slots, DIRECTION, place, width, of_direction)
+            _write(slots, VARIANCES, place, width, of_variances)
 
 
 @routine
@@ -254,7 +246,7 @@ def _prior_gradients(spectrum: Any, white: Any, width: int, size: int, slots: An
         put(line, j, get(line, j) * get(dual, j % size))
     for at in range(width * rank):
         add(pull, at, get(slots[IMAGES], at))
-    clear(sums, rank)
+    clear(sums, 0, rank * LANES)
     for q in range(width):
         with_score, with_pull = _dot(direction, score, q, rank), _dot(direction, pull, q, rank)
         smooth, rough = splat(0), splat(0)

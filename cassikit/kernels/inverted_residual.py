@@ -1,4 +1,4 @@
-"""A 1×1, a depthwise convolution and a 1×1 for inference, in one sweep down the rows.
+"""An inverted residual block for inference: a 1×1, a depthwise convolution and a 1×1, row by row.
 
 Unlike `separable` it keeps nothing for a backward pass, so it needs no bordered tiles: a ring holds the last
 few rows of the wide middle. It works on runs of eight pixels and one vector of channels, which stay in
@@ -8,37 +8,49 @@ registers from each product to its activation.
 from typing import Any
 
 import numpy as np
-import torch
 import torch.nn.functional as F
-from numba import prange
 from torch import Tensor
 
-from cassikit.kernels.dense import check_channels, finish, load_some
-from cassikit.kernels.launch import inlined, kernel
+from cassikit.kernels import Kernel, check, require
+from cassikit.kernels.launch import inlined, kernel, per_worker, to_image, to_pixels
 from cassikit.kernels.matmul import share
-from cassikit.kernels.passes import EPSILON, gelu
+from cassikit.kernels.pointwise import finish, load_some
 from cassikit.kernels.simd import LANES, first_of, load, load_one, splat, store, total
+from cassikit.kernels.tiles import EPSILON, gelu
 
 RUN = 8
-#: The depthwise sizes of the two chains. The size tells the kernel which it is running.
-FEED_FORWARD, MODULATION = 3, 11
 
 
-def sweep(image: Tensor, expand: Tensor, taps: Tensor, project: Tensor, add: Tensor, norm: bool) -> Tensor:
-    """`add + project(middle(expand(image)))`, after `std_norm` if `norm`, for images at least `RUN` wide.
+class InvertedResidual(Kernel):
+    """`add + project(middle(expand(image)))`, after `std_norm` if `norm`. A matrix's last column is its bias.
 
-    Each matrix has its bias as a last column. With 3×3 taps, the middle is GELU, depthwise, GELU. With
-    11×11, `expand` gives gates and then values, and the middle is `depthwise(gates) · values`.
+    The middle is GELU, depthwise, GELU. If `gated`, `expand` gives gates and then values, and the middle is
+    `depthwise(gates) · values`. A subclass compiles its own `run`, since constants let the taps unroll.
     """
-    pixels, added = (tensor.permute(0, 2, 3, 1).contiguous() for tensor in (image, add))
-    check_channels(pixels, expand.shape[1] - 1)
-    out, threads, width = torch.empty_like(added), torch.get_num_threads(), pixels.shape[2]
-    expand = _vectors(expand.unflatten(0, (-1, len(taps)))).flatten(0, 1)
-    rings = out.new_zeros(threads, taps.shape[3], len(expand), (width + taps.shape[3]) * LANES)
-    scratch = out.new_ones(threads, 2, max(width, RUN * len(expand) * LANES))
-    weights = expand, _vectors(taps.flatten(1)), _vectors(project)
-    _sweep(pixels, *weights, added, norm, rings, scratch, out)
-    return out.permute(0, 3, 1, 2)
+
+    size, gated = 3, False
+
+    @staticmethod
+    @kernel
+    def run(worker: int, *arrays: Any) -> None:
+        run_rows(3, False, worker, *arrays)
+
+    def forward(
+        self, image: Tensor, expand: Tensor, taps: Tensor, project: Tensor, add: Tensor, norm: bool
+    ) -> Tensor:
+        batch, channels, height, width = check(image, None, None, None, None)
+        require(width >= RUN)
+        hidden = check(taps, None, 1, self.size, self.size)[0]
+        check(expand, 2 * hidden if self.gated else hidden, channels + 1)
+        outputs = check(project, None, hidden + 1)[0]
+        check(add, batch, outputs, height, width)
+        out = image.new_empty(batch, height, width, outputs)
+        expand = _vectors(expand.unflatten(0, (-1, hidden))).flatten(0, 1)
+        rings = per_worker(self.size, len(expand), (width + self.size) * LANES).zero_()
+        scratch = per_worker(2, max(width, RUN * len(expand) * LANES)).fill_(1)
+        weights = expand, _vectors(taps.flatten(1)), _vectors(project)
+        self.run(scratch, rings, to_pixels(image), *weights, to_pixels(add), norm, out)
+        return to_image(out)
 
 
 def _vectors(matrix: Tensor) -> Tensor:
@@ -83,7 +95,7 @@ def _scales(pixels: Any, start: int, scales: Any) -> None:
 
 
 @inlined
-def _expand_row(pixels: Any, start: int, expand: Any, scales: Any, line: Any, size: int) -> None:
+def _expand_row(pixels: Any, start: int, expand: Any, scales: Any, line: Any, size: int, gated: bool) -> None:
     width, channels = pixels.shape[2:]
     for run in range(0, width, RUN):
         left = min(run, width - RUN)
@@ -91,11 +103,7 @@ def _expand_row(pixels: Any, start: int, expand: Any, scales: Any, line: Any, si
             bias = load(expand[group], channels * LANES)
             for x, product in enumerate(_product(pixels, start + left * channels, channels, expand[group])):
                 value = product * load_one(scales, left + x) + bias
-                store(
-                    line[group],
-                    (left + x + size // 2) * LANES,
-                    gelu(value)[0] if size == FEED_FORWARD else value,
-                )
+                store(line[group], (left + x + size // 2) * LANES, value if gated else gelu(value)[0])
 
 
 @inlined
@@ -103,12 +111,8 @@ def _filter(ring: Any, h: int, height: int, at: int, taps: Any, size: int) -> An
     s0 = s1 = s2 = s3 = s4 = s5 = s6 = s7 = splat(0)
     for y in range(max(0, size // 2 - h), min(size, height + size // 2 - h)):
         line = ring[np.uint64(h + y - size // 2) % np.uint64(size)]
-        a, b, c, d = (
-            load(line, at),
-            load(line, at + LANES),
-            load(line, at + 2 * LANES),
-            load(line, at + 3 * LANES),
-        )
+        a, b = load(line, at), load(line, at + LANES)
+        c, d = load(line, at + 2 * LANES), load(line, at + 3 * LANES)
         e, f, g = load(line, at + 4 * LANES), load(line, at + 5 * LANES), load(line, at + 6 * LANES)
         for x in range(size):
             tap, last = load(taps, (y * size + x) * LANES), load(line, at + (x + 7) * LANES)
@@ -120,7 +124,7 @@ def _filter(ring: Any, h: int, height: int, at: int, taps: Any, size: int) -> An
 
 @inlined
 def _finish_row(
-    ring: Any, row: int, taps: Any, project: Any, add: Any, middle: Any, out: Any, size: int,
+    ring: Any, row: int, taps: Any, project: Any, add: Any, middle: Any, out: Any, size: int, gated: bool,
 ) -> None:  # fmt: skip
     height, width, outputs = out.shape[1:]
     h, pitch, plane = row % height, len(taps) * LANES, ring.shape[2]
@@ -131,7 +135,7 @@ def _finish_row(
             for x, value in enumerate(
                 _filter(ring, h, height, group * plane + left * LANES, taps[group], size)
             ):
-                value = gelu(value)[0] if size == FEED_FORWARD else value * load(ring, values + x * LANES)
+                value = value * load(ring, values + x * LANES) if gated else gelu(value)[0]
                 store(middle, x * pitch + group * LANES, value)
         for group in range(len(project)):
             bias, j = load(project[group], (project.shape[1] - 1) * LANES), group * LANES
@@ -140,10 +144,12 @@ def _finish_row(
 
 
 @inlined
-def _sweep_rows(
-    rows: Any, pixels: Any, expand: Any, taps: Any, project: Any, add: Any, norm: bool, ring: Any,
-    scratch: Any, out: Any, size: int,
+def run_rows(
+    size: int, gated: bool, worker: int, scratches: Any, rings: Any, pixels: Any, expand: Any, taps: Any,
+    project: Any, add: Any, norm: bool, out: Any,
 ) -> None:  # fmt: skip
+    """One worker's share of the rows."""
+    rows, ring, scratch = share(len(out) * out.shape[1], worker, len(rings)), rings[worker], scratches[worker]
     height, width, channels = pixels.shape[1:]
     for row in rows:
         h = row % height
@@ -152,19 +158,5 @@ def _sweep_rows(
             start = (row - h + ahead) * width * channels
             if norm:
                 _scales(pixels, start, scratch[0])
-            _expand_row(pixels, start, expand, scratch[0], ring[ahead % size], size)
-        _finish_row(ring, row, taps, project, add, scratch[1], out, size)
-
-
-@kernel
-def _sweep(
-    pixels: Any, expand: Any, taps: Any, project: Any, add: Any, norm: bool, rings: Any, scratch: Any,
-    out: Any,
-) -> None:  # fmt: skip
-    for worker in prange(len(rings)):
-        rows, ring, mine = share(len(out) * out.shape[1], worker, len(rings)), rings[worker], scratch[worker]
-        # A constant size lets the compiler unroll the taps and drop the other chain.
-        if len(ring) == FEED_FORWARD:
-            _sweep_rows(rows, pixels, expand, taps, project, add, norm, ring, mine, out, FEED_FORWARD)
-        else:
-            _sweep_rows(rows, pixels, expand, taps, project, add, norm, ring, mine, out, MODULATION)
+            _expand_row(pixels, start, expand, scratch[0], ring[ahead % size], size, gated)
+        _finish_row(ring, row, taps, project, add, scratch[1], out, size, gated)
