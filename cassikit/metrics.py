@@ -23,7 +23,16 @@ WINDOW, SIGMA = 11, 1.5
 
 
 def psnr(estimate: Tensor, truth: Tensor, definition: str = "float") -> float:
-    """The mean over bands of `10 log₁₀(peak² / MSE)`, in dB."""
+    """The mean over bands of `10 log₁₀(peak² / MSE)`.
+
+    Args:
+        estimate: a `(B, H, W)` cube.
+        truth: the true cube, from 0 to 1.
+        definition: `float`, `mst-matlab`, `mst-python` or `tsa`.
+
+    Returns:
+        The ratio in dB.
+    """
     _check(estimate, truth, definition)
     peak = float(truth.max()) if definition == "tsa" else 1.0
     errors = []
@@ -38,7 +47,16 @@ def psnr(estimate: Tensor, truth: Tensor, definition: str = "float") -> float:
 
 
 def ssim(estimate: Tensor, truth: Tensor, definition: str = "float") -> float:
-    """Wang and others' structural similarity (2004), in an 11×11 Gaussian window of σ 1.5."""
+    """Wang and others' structural similarity (2004), in an 11×11 Gaussian window of σ 1.5.
+
+    Args:
+        estimate: a `(B, H, W)` cube.
+        truth: the true cube, from 0 to 1.
+        definition: `float`, `mst-matlab`, `mst-python` or `tsa`.
+
+    Returns:
+        The mean over bands, up to 1.
+    """
     _check(estimate, truth, definition)
     if min(truth.shape[1:]) < WINDOW:
         raise CassiError(f"SSIM needs at least {WINDOW}×{WINDOW} pixels. Use larger scenes, or bin less.")
@@ -59,9 +77,17 @@ def ssim(estimate: Tensor, truth: Tensor, definition: str = "float") -> float:
 
 
 def sam(estimate: Tensor, truth: Tensor, definition: str = "float") -> float:
-    """The mean angle between spectra, in degrees, over the pixels whose true spectrum is not zero.
+    """The mean angle between spectra, over the pixels whose true spectrum is not zero.
 
     An estimate of zero at such a pixel counts as 90°.
+
+    Args:
+        estimate: a `(B, H, W)` cube.
+        truth: the true cube, from 0 to 1.
+        definition: `float`, `mst-matlab`, `mst-python` or `tsa`.
+
+    Returns:
+        The angle in degrees.
     """
     _check(estimate, truth, definition)
     sums = truth.new_zeros(3, *truth.shape[1:], dtype=torch.float64)

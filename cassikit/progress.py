@@ -1,7 +1,12 @@
 """Progress bars on standard error."""
 
+from collections.abc import Iterable, Iterator
+from typing import TypeVar
+
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+
+T = TypeVar("T")
 
 
 def progress_bar() -> Progress:
@@ -18,3 +23,9 @@ def progress_bar() -> Progress:
         redirect_stdout=False,
         disable=not console.is_terminal,
     )
+
+
+def track(items: Iterable[T], description: str) -> Iterator[T]:
+    """The items, one by one, under a bar."""
+    with progress_bar() as bar:
+        yield from bar.track(items, description=description)

@@ -12,6 +12,7 @@ import cassikit as ck
 from cassikit.benchmark.results import Results
 from cassikit.files.atomic import atomic
 
+pytestmark = pytest.mark.slow
 CAMERA = ["--mask", "mask.npy", "--bands", 4]
 TINY = """
 stages = 1

@@ -1,9 +1,8 @@
 """`compare`: train several methods on one budget, and score them alike."""
 
-import logging
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +10,7 @@ from cassikit.benchmark import outputs
 from cassikit.benchmark.candidates import Candidate
 from cassikit.benchmark.experiment import Experiment, Variant
 from cassikit.benchmark.leaderboard import Comparison, Run, write_leaderboard
-from cassikit.benchmark.results import Failure
-from cassikit.benchmark.scoring import Scorer, describe
+from cassikit.benchmark.scoring import Scorer
 from cassikit.benchmark.workload import Workload
 from cassikit.camera.options import CameraOptions
 from cassikit.errors import CassiError
@@ -28,8 +26,6 @@ from cassikit.training.data import Split
 from cassikit.training.plan import Plan
 from cassikit.training.run import Run as TrainingRun
 
-logger = logging.getLogger(__name__)
-
 
 @dataclass
 class _Job:
@@ -41,7 +37,7 @@ class _Job:
 
     @property
     def marker(self) -> Path:
-        """It is left behind if the process dies during this run."""
+        """It is left behind if this run fails, or the process dies during it."""
         return self.folder / HIDDEN / "running"
 
 
@@ -56,9 +52,25 @@ def compare(
     force: bool = False,
     **changes: Any,
 ) -> Comparison:
-    """Run an experiment file in the folder `out`, or resume it there. `changes` replace the file's fields.
+    """Train several methods on one budget and rank them, or resume doing so.
 
     A run that fails goes into the results' `failures`, and the others carry on.
+
+    Args:
+        experiment: the experiment's TOML file.
+        out: the folder for the runs and the leaderboard.
+        device: `auto`, `cpu`, `cuda` or `cuda:N`.
+        precision: `auto`, `fp32` or `bf16`.
+        compile: whether to use `torch.compile`: `auto`, `on` or `off`.
+        figures: the format of the report's figures, `png` or `pdf`.
+        force: replace files that are in the way.
+        changes: fields that replace the file's, such as `minutes` or `data`.
+
+    Returns:
+        The results, with a row for each variant and seed.
+
+    Raises:
+        CassiError: if the file is not valid, a test scene is also trained on, or no run gives a row.
     """
     plan = Experiment.read(
         Path(experiment), {key: value for key, value in changes.items() if value is not None}
@@ -85,14 +97,14 @@ def compare(
         """Train and score. A method with nothing to learn is scored as it is, for reference."""
         selection, history = job.variant.selection, []
         if selection.build(workload.camera.bands).learned:
-            schedule = Plan(
-                job.variant.recipe or plan.recipe, **job.budget, batch=plan.batch, patch=plan.patch
-            )
+            recipe = job.variant.recipe or plan.recipe
+            schedule = Plan(recipe, **job.budget, batch=plan.batch, patch=plan.patch)
             # Some networks learn the mask into their weights, so all train on the one they are tested on.
-            training = TrainingRun(
-                selection, workload.case(0).camera, split, schedule, runtime, seed=job.seed
-            )
+            camera = workload.case(0).camera
+            training = TrainingRun(selection, camera, split, schedule, runtime, seed=job.seed)
+            write_text(job.marker, "")
             trained = training.train(job.folder, force=force)
+            job.marker.unlink(missing_ok=True)
             selection, history = Selection(weights=trained.weights), trained.history
         return Run(
             **dict(scorer.score(Candidate(job.label, selection))),
@@ -105,30 +117,10 @@ def compare(
 
     illustrations = ["training", "quality-time", "scene"]
     with outputs.report_folder(out, illustrations, figures, [], [experiment, *workload.files], force):
-        _fill(comparison, jobs, run, out)
+        outputs.fill(comparison, {job.label: partial(run, job) for job in jobs}, out)
         if rank() == 0:
             write_leaderboard(comparison, scorer.pictures, out, figures)
     return comparison
-
-
-def _fill(comparison: Comparison, jobs: list[_Job], run: Callable[[_Job], Run], out: Path) -> None:
-    """Add each job's row, saving the results as each one ends."""
-    for place, job in enumerate(jobs, 1):
-        if rank() == 0:
-            logger.info("[%d/%d] %s", place, len(jobs), job.label)
-            write_text(job.marker, "")
-        try:
-            comparison.results.append(run(job))
-        except Exception as error:
-            comparison.failures.append(Failure(method=job.label, error=describe(error, job.label)))
-            logger.warning("%s", comparison.failures[-1].error)
-        comparison.pending = [later.label for later in jobs[place:]]
-        if rank() == 0:
-            job.marker.unlink()
-            if comparison.results:
-                outputs.write_records(comparison, out)
-    if not comparison.results:
-        raise CassiError(outputs.failure_message(comparison.failures))
 
 
 def _jobs(plan: Experiment, out: Path) -> list[_Job]:

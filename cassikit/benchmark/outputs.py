@@ -1,17 +1,22 @@
 """A benchmark's results as tables and files."""
 
 import json
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import logging
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
+from typing import Any
 
 from cassikit.benchmark.results import Failure, Results, Row, Score
+from cassikit.benchmark.scoring import describe
 from cassikit.errors import CassiError
 from cassikit.files.outputs import Output, claim, locked
 from cassikit.pictures.report import Illustration, file_stems, write_report
 from cassikit.pictures.snapshots import Snapshot, Viewpoint
 from cassikit.pictures.tables import Table, number, write_csv, write_text
 from cassikit.runtime.distributed import collect, rank
+
+logger = logging.getLogger(__name__)
 
 Pictures = Mapping[str, tuple[Viewpoint, Mapping[str, Snapshot]]]
 SCORE_HEADER = ("PSNR, dB", "SSIM", "SAM, °", "Seconds")
@@ -116,6 +121,26 @@ def report_folder(
 
 def scene_stem(name: str) -> str:
     return f"scene-{name}"
+
+
+def fill(results: Results, jobs: Mapping[str, Callable[[], Any]], out: Path | None) -> None:
+    """Add the row that each job gives, saving the results as each ends. One that fails stops no other."""
+    labels = list(jobs)
+    for place, label in enumerate(labels, 1):
+        if len(labels) > 1 and rank() == 0:
+            logger.info("[%d/%d] %s", place, len(labels), label)
+        try:
+            results.results.append(jobs[label]())
+        except Exception as error:
+            if len(labels) == 1:
+                raise
+            results.failures.append(Failure(method=label, error=describe(error, label)))
+            logger.warning("%s", results.failures[-1].error)
+        results.pending = labels[place:]
+        if out and results.results and rank() == 0:
+            write_records(results, out)
+    if not results.results:
+        raise CassiError(failure_message(results.failures))
 
 
 def write_records(results: Results, out: Path) -> None:

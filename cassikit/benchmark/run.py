@@ -1,14 +1,14 @@
 """`bench`: any methods, on the same frames, scored alike."""
 
-import logging
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from cassikit.benchmark import outputs
 from cassikit.benchmark.candidates import AnyMethod, Candidate, OneOrMore, gather, listed
 from cassikit.benchmark.published import difference, published_rows
-from cassikit.benchmark.results import Failure, Results
+from cassikit.benchmark.results import Results
 from cassikit.benchmark.scoring import Scorer
 from cassikit.benchmark.workload import Workload
 from cassikit.camera.geometry import Wavelengths
@@ -25,8 +25,6 @@ from cassikit.plugin.constructors import Factory
 from cassikit.runtime.device import describe_device, pick_device
 from cassikit.runtime.distributed import rank
 from cassikit.runtime.runner import Runtime
-
-logger = logging.getLogger(__name__)
 
 TRUTH = "truth"
 #: A report shows pictures of this many scenes at most.
@@ -66,15 +64,51 @@ def bench(
     figures: str = "png",
     force: bool = False,
 ) -> Results:
-    """Score methods on scenes. The arguments are the flags of `cassikit bench`.
+    """Score methods on scenes: their quality, time, memory and size.
 
-    `options` is `--set`, and `binning` is `--bin`.
+    A method that fails goes into the results' `failures`, and the others carry on.
 
-    A method may also be what `ck.build` or `ck.load` returned. One that fails goes into the results'
-    `failures`, and the others carry on; if none is left, its error is raised.
+    Args:
+        method: one or more names, specs, weights files or built methods. By default, the best for the camera.
+        framework: one or more frameworks, each to be paired with each denoiser.
+        denoiser: one or more denoisers.
+        stages: the stage count. By default that of the shipped weights, or the framework's own.
+        options: spec fields to override, as `--set` does.
+        weights: one or more weights, each for a named method or else as a row of its own.
+        cubes: one or more folders of cubes made elsewhere, named as the scenes are.
+        untrained: run on random weights, and report the cost alone.
+        data: a folder of scenes, or the name of a fetched data set. By default, generated scenes.
+        scenes: use only so many scenes.
+        binning: average the scenes over squares of this side.
+        scale: the stored value that stands for 1. By default it is found for the whole set.
+        crop: cut the scenes and the mask to the middle that they share.
+        mask: a file or array: `(H, W)`, `(H, W, B)` if it differs per band, or the field's shifted cube.
+        camera: a `camera.toml` or a `Camera`, in place of the mask and the four arguments below.
+        bands: the band count. By default that of the mask or the wavelengths, or else 28.
+        step: the shift from one band to the next, in pixels. By default 2.
+        direction: the way that longer wavelengths move: `right` (the default), `left`, `down` or `up`.
+        wavelengths: a list in nm, a file that holds one, or `"FIRST:LAST"`.
+        noise: `gaussian:SIGMA`, `shot:BITS` or a `Noise`. By default the camera's, or none.
+        metric: the definition of PSNR and SSIM: `float`, `mst-matlab`, `mst-python` or `tsa`.
+        published: whether to add the published KAIST rows. By default, if the test is the same.
+        device: `auto`, `cpu`, `cuda` or `cuda:N`.
+        precision: `auto`, `fp32` or `bf16`.
+        compile: whether to use `torch.compile`: `auto`, `on` or `off`.
+        seed: the seed of everything random.
+        out: a folder for the report, JSON, CSV and LaTeX.
+        save_cubes: also write the cubes there.
+        figures: the format of the report's figures, `png` or `pdf`.
+        force: replace files that are in the way.
 
-    >>> bench(["gap-tv"], scenes=1, binning=4).results[0].psnr > 15
-    True
+    Returns:
+        What `results.json` holds. Its `results` has one row for each method.
+
+    Raises:
+        CassiError: if no method gives a row, or the folder is in use or has files in the way.
+
+    Examples:
+        >>> bench(["gap-tv"], scenes=1, binning=4).results[0].psnr > 15
+        True
     """
     check_definition(metric)
     check_figure_format(figures)
@@ -100,54 +134,24 @@ def bench(
 
     runtime = Runtime(device, precision, compile)
     scorer = Scorer(workload, metric, untrained, runtime, 0 if out is None else PICTURED_SCENES)
+    folder = Path(out or "")
+    saved = _cube_folders(folder, candidates) if save_cubes else {}
+    jobs = {row.label: partial(scorer.score, row, saved.get(row.label)) for row in candidates}
     if out is None:
-        _fill(results, candidates, scorer, None, {})
+        outputs.fill(results, jobs, None)
         return results
-    out = Path(out)
-    folders = _cube_folders(out, candidates) if save_cubes else {}
     names = [f"{stem}.npy" for stem in file_stems(workload.names).values()]
-    truths = [out / "cubes" / TRUTH / name for name in names] if save_cubes else []
-    cube_files = [*truths, *(folder / name for folder in folders.values() for name in names)]
-    illustrations = [
-        "quality-time",
-        *map(outputs.scene_stem, file_stems(workload.names[:PICTURED_SCENES]).values()),
-    ]
+    truths = [folder / "cubes" / TRUTH / name for name in names if save_cubes]
+    cube_files = [*truths, *(place / name for place in saved.values() for name in names)]
+    pictured = map(outputs.scene_stem, file_stems(workload.names[:PICTURED_SCENES]).values())
     inputs = [*workload.files, *(candidate.source for candidate in candidates)]
-    with outputs.report_folder(out, illustrations, figures, cube_files, inputs, force):
+    with outputs.report_folder(folder, ["quality-time", *pictured], figures, cube_files, inputs, force):
         for index in workload.share if save_cubes else ():
             write(truths[index], workload.case(index).truth.permute(1, 2, 0))
-        _fill(results, candidates, scorer, out if rank() == 0 else None, folders)
+        outputs.fill(results, jobs, folder)
         if rank() == 0:
-            outputs.write_bench_report(results, scorer.pictures, out, figures)
+            outputs.write_bench_report(results, scorer.pictures, folder, figures)
     return results
-
-
-def _fill(
-    results: Results,
-    candidates: list[Candidate],
-    scorer: Scorer,
-    out: Path | None,
-    folders: Mapping[str, Path],
-) -> None:
-    """Add each candidate's row, saving the results as each one ends."""
-    for place, candidate in enumerate(candidates, 1):
-        try:
-            row = scorer.score(candidate, folders.get(candidate.label))
-        except CassiError as error:
-            if len(candidates) == 1:
-                raise
-            results.failures.append(Failure(method=candidate.label, error=str(error)))
-            news = "failed"
-        else:
-            results.results.append(row)
-            news = "done" if row.psnr is None else f"{row.psnr:.2f} dB"
-        if len(candidates) > 1 and rank() == 0:
-            logger.info("[%d/%d] %s: %s", place, len(candidates), candidate.label, news)
-        results.pending = [later.label for later in candidates[place:]]
-        if out and results.results:
-            outputs.write_records(results, out)
-    if not results.results:
-        raise CassiError(outputs.failure_message(results.failures))
 
 
 def _cube_folders(out: Path, candidates: list[Candidate]) -> dict[str, Path]:

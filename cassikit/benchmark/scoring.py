@@ -22,7 +22,7 @@ from cassikit.files.stored import times
 from cassikit.methods.selection import Selection
 from cassikit.pictures.report import file_stems
 from cassikit.pictures.snapshots import Snapshot, Viewpoint
-from cassikit.progress import progress_bar
+from cassikit.progress import track
 from cassikit.runtime.distributed import collect
 from cassikit.runtime.runner import Runtime
 from cassikit.runtime.state import seeded
@@ -84,26 +84,25 @@ class Scorer:
         if not isinstance(source, Path):
             meter, facts = self._meter(source)
         stems = file_stems(self.workload.names)
-        with progress_bar() as bar:
-            for index in bar.track(self.workload.share, description=candidate.label):
-                case = self.workload.case(index)
-                seconds = gmacs = pictured = None
-                if isinstance(source, Path):
-                    cube = _read(source, case, stems)
-                elif meter:
-                    (cube,), seconds, gmacs = meter(case.y, case.operator)
-                score = SceneScore(name=case.name, seconds=seconds)
-                if not facts.get("untrained"):
-                    if not cube.sum().isfinite():
-                        raise CassiError(f"{candidate.label} gave NaN or infinite values for {case.name}.")
-                    for metric in METRICS:
-                        setattr(score, metric, getattr(metrics, metric)(cube, case.truth, self.definition))
-                    if index < self.pictured:
-                        view = Viewpoint(case.truth.numpy(), case.operator.wavelengths)
-                        pictured = view, view.snapshot(cube.numpy(), case.truth.numpy())
-                    if save_in and meter:
-                        write(save_in / f"{stems[case.name]}.npy", cube.permute(1, 2, 0))
-                outcomes.append(Outcome(score, gmacs, meter.peak_bytes if meter else None, pictured))
+        for index in track(self.workload.share, candidate.label):
+            case = self.workload.case(index)
+            seconds = gmacs = pictured = None
+            if isinstance(source, Path):
+                cube = _read(source, case, stems)
+            elif meter:
+                (cube,), seconds, gmacs = meter(case.y, case.operator)
+            score = SceneScore(name=case.name, seconds=seconds)
+            if not facts.get("untrained"):
+                if not cube.sum().isfinite():
+                    raise CassiError(f"{candidate.label} gave NaN or infinite values for {case.name}.")
+                for metric in METRICS:
+                    setattr(score, metric, getattr(metrics, metric)(cube, case.truth, self.definition))
+                if index < self.pictured:
+                    view = Viewpoint(case.truth.numpy(), case.operator.wavelengths)
+                    pictured = view, view.snapshot(cube.numpy(), case.truth.numpy())
+                if save_in and meter:
+                    write(save_in / f"{stems[case.name]}.npy", cube.permute(1, 2, 0))
+            outcomes.append(Outcome(score, gmacs, meter.peak_bytes if meter else None, pictured))
         return facts
 
     def _meter(self, source: Selection) -> tuple[Meter, dict[str, Any]]:

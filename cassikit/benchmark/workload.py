@@ -1,8 +1,8 @@
 """The scenes of a benchmark, and the frames that a camera takes of them."""
 
-import hashlib
 import logging
 from dataclasses import replace
+from hashlib import sha256
 from pathlib import Path
 from typing import NamedTuple
 
@@ -26,7 +26,7 @@ from cassikit.metrics import WINDOW
 from cassikit.operators.base import Operator
 from cassikit.operators.masks import generate_mask
 from cassikit.operators.noise import Noise
-from cassikit.progress import progress_bar
+from cassikit.progress import track
 from cassikit.runtime.distributed import collect, rank, share
 
 logger = logging.getLogger(__name__)
@@ -97,18 +97,13 @@ class Workload:
         if self.data is None and rank() == 0:
             logger.warning("These scenes are generated. Give --data DIR for real ones.")
         records = []
-        with progress_bar() as bar:
-            for index in bar.track(self.share, description="Reading scenes"):
-                name, truth, _, operator, _ = self.case(index)
-                digest = (
-                    self.scenes[index].sha256
-                    if self.scenes
-                    else hashlib.sha256(truth.numpy().data).hexdigest()
-                )
-                shape = (*operator.scene_shape, operator.bands)
-                records.append(
-                    SceneRecord(name=name, sha256=digest, shape=shape, mask_sha256=mask_digest(operator))
-                )
+        for index in track(self.share, "Reading scenes"):
+            name, truth, _, operator, _ = self.case(index)
+            digest = self.scenes[index].sha256 if self.scenes else sha256(truth.numpy().data).hexdigest()
+            shape = (*operator.scene_shape, operator.bands)
+            records.append(
+                SceneRecord(name=name, sha256=digest, shape=shape, mask_sha256=mask_digest(operator))
+            )
         camera, even = self.camera, self.camera.kind == SINGLE_DISPERSER and not self.camera.shifts
         return Protocol(
             data=str(self.data) if self.data else None,

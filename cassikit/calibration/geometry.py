@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -24,9 +25,9 @@ from cassikit.calibration.search import (
 from cassikit.camera.alignment import Alignment
 from cassikit.camera.capture import Capture
 from cassikit.camera.model import Camera
+from cassikit.operators import directions
 from cassikit.operators.base import as_float_tensor
 from cassikit.operators.noise import QUANTUM_EFFICIENCY, Noise
-from cassikit.operators.single import SingleDisperser
 
 #: With fewer usable patches than this, nothing can be told.
 FEWEST_PATCHES = 16
@@ -51,7 +52,7 @@ class Evidence(NamedTuple):
 
 
 def start_search(captures: Sequence[Capture], camera: Camera) -> Search:
-    turn = SingleDisperser([[1.0]], 1, direction=camera.direction).turn
+    turn = partial(directions.turn, direction=camera.direction)
     frames = [(turn(capture.frame), turn(capture.weights)) for capture in captures]
     masks = turn(as_float_tensor(camera.mask.reshape(-1, *camera.mask.shape[-2:])))
     shifts = torch.tensor(camera.band_shifts)

@@ -4,6 +4,7 @@ import logging
 import math
 from dataclasses import replace
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -14,8 +15,7 @@ from cassikit.camera.laser import lit_region
 from cassikit.camera.model import SINGLE_DISPERSER, Camera
 from cassikit.camera.sensor import SLACK
 from cassikit.operators.base import Operator
-from cassikit.operators.directions import DIRECTIONS
-from cassikit.operators.single import SingleDisperser
+from cassikit.operators.directions import DIRECTIONS, turn
 
 logger = logging.getLogger(__name__)
 
@@ -45,10 +45,8 @@ def place(capture: Capture, camera: Camera) -> Camera:
 
 def shows_pattern(capture: Capture, camera: Camera) -> bool:
     """Whether the mask's pattern is in the frame, at about the place of some band."""
-    operator = SingleDisperser(
-        camera.mask.reshape(-1, *camera.mask.shape[-2:]).mean(0), 1, 0, camera.direction
-    )
-    frame, mask = operator.turn(capture.frame), operator.turn(operator.mask)
+    mask = torch.from_numpy(camera.mask.reshape(-1, *camera.mask.shape[-2:]).mean(0, np.float32))
+    frame, mask = turn(capture.frame, camera.direction), turn(mask, camera.direction)
     reach = REACH + math.ceil(max(map(abs, camera.alignment.shift)))
     # A spectrum that is cut off at its ends shows best after differences along the rows, and others before.
     for lag in (camera.lag, 0):

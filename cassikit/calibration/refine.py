@@ -46,9 +46,24 @@ def calibrate(
     out: PathLike | None = None,
     force: bool = False,
 ) -> Camera:
-    """The camera as its frames show it: the mask's shift, rotation and blur, the step and tilt, the noise.
+    """Find the camera that frames show: the mask's shift, rotation and blur, the dispersion, and the noise.
 
-    Several frames of one camera are pooled. `out` names a `camera.toml` to write.
+    Args:
+        frames: a file or an array, or a list of one camera's frames, which are pooled.
+        mask: a file or array: `(H, W)`, `(H, W, B)` if it differs per band, or the field's shifted cube.
+        camera: a `camera.toml` or a `Camera`, in place of the mask and the four arguments below.
+        bands: the band count. By default that of the mask or the wavelengths, or else 28.
+        step: the shift from one band to the next, in pixels. By default 2.
+        direction: the way that longer wavelengths move: `right` (the default), `left`, `down` or `up`.
+        wavelengths: a list in nm, a file that holds one, or `"FIRST:LAST"`.
+        out: a `camera.toml` to write.
+        force: replace files that are in the way, and go on with frames that would be refused.
+
+    Returns:
+        The refined camera.
+
+    Raises:
+        CassiError: if the frames are too small or dark, or do not show this mask.
     """
     sources = as_list(frames)
     camera = CameraOptions(mask, camera, bands, step, direction, wavelengths).make(frame=sources[0])

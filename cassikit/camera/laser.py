@@ -32,10 +32,28 @@ def camera_from_laser(
     out: PathLike | None = None,
     force: bool = False,
 ) -> Camera:
-    """The camera whose sensor took `laser`, an image of the mask under even light of one `wavelength` in nm.
+    """Build a camera from an image of its mask under even light of one wavelength.
 
-    The mask is the lit part of that image, less `dark` and over `flat`. The camera keeps both, and the
-    mask's place on the sensor, so it takes raw frames of the same size. `out` names a `camera.toml` to write.
+    The mask is the lit part of that image, less `dark` and over `flat`. The camera keeps both, and the mask's
+    place on the sensor, so it takes raw frames of the same size.
+
+    Args:
+        laser: the whole sensor's image, as a file or an array.
+        wavelength: the light's wavelength, in nm.
+        dark: a frame taken with no light.
+        flat: a frame of even light taken without the mask.
+        bands: the band count. By default that of the mask or the wavelengths, or else 28.
+        step: the shift from one band to the next, in pixels. By default 2.
+        direction: the way that longer wavelengths move: `right` (the default), `left`, `down` or `up`.
+        wavelengths: a list in nm, a file that holds one, or `"FIRST:LAST"`.
+        out: a `camera.toml` to write.
+        force: replace files that are in the way.
+
+    Returns:
+        The camera.
+
+    Raises:
+        CassiError: if the image is dark, or the other wavelengths would fall off the sensor.
     """
     name, sources = label(laser, "laser image"), {"dark": dark, "flat": flat}
     images = {

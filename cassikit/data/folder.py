@@ -17,7 +17,7 @@ from cassikit.errors import CassiError
 from cassikit.files.arrays import check_finite, read_cube
 from cassikit.files.images import IMAGE_SUFFIXES, TIFF_SUFFIXES, band_files
 from cassikit.files.sources import SUFFIXES, files_of, load
-from cassikit.files.stored import reading
+from cassikit.files.stored import reading, sha256_of
 from cassikit.operators.wavelengths import FIELD_WAVELENGTHS
 
 logger = logging.getLogger(__name__)
@@ -44,10 +44,7 @@ class Scene:
         """The hash of the file or, for several files, of their hashes. Renaming leaves it alone."""
         bands = band_files(self.path) if self.path.is_dir() else {}
         files = [bands[number] for number in sorted(bands)] or files_of(self.path)
-        digests = []
-        for file in files:
-            with reading(file), file.open("rb") as stream:
-                digests.append(hashlib.file_digest(stream, "sha256").hexdigest())
+        digests = [sha256_of(file) for file in files]
         return digests[0] if len(files) == 1 else hashlib.sha256("".join(digests).encode()).hexdigest()
 
     def load(self, wavelengths: Wavelengths, binning: int = 1) -> NDArray[np.float32]:

@@ -19,9 +19,16 @@ SMALLEST, LARGEST = 5.0, 110.0
 
 
 def generate_scene(height: int, width: int, wavelengths: Wavelengths, seed: int = 0) -> NDArray[np.float32]:
-    """A `(B, H, W)` cube from 0 to 1. A seed gives the same scene at whatever wavelengths it is sampled.
+    """Paint a scene of objects with measured reflectances. Beyond 380–780 nm, their spectra are flat.
 
-    Beyond 380–780 nm, where the reflectances were measured, the spectra are flat.
+    Args:
+        height: the number of rows.
+        width: the number of columns.
+        wavelengths: one per band, in nm.
+        seed: picks the scene, which is the same at whatever wavelengths it is sampled.
+
+    Returns:
+        A `(B, H, W)` cube from 0 to 1.
     """
     check_cube_size(height, width, len(wavelengths), "The scene")
     rng = np.random.default_rng(seed)

@@ -31,9 +31,16 @@ class Cube(NamedTuple):
 
 
 def read(path: PathLike) -> Floats:
-    """Read a frame or mask `(H, W)`, or a cube `(H, W, B)`, in the file's own units.
+    """Read a frame, a mask or a cube, in the file's own units. A folder of band images runs from 0 to 1.
 
-    `file.mat:name` picks one of several arrays. A folder of band images runs from 0 to 1.
+    Args:
+        path: a file or a folder. `file.mat:name` picks one of several arrays.
+
+    Returns:
+        A float32 array, `(H, W)` or `(H, W, B)`.
+
+    Raises:
+        CassiError: if the file is damaged, or is ambiguous.
     """
     stored = load(path, "file", (2, 3))
     values = stored.values if stored.values.ndim == 2 else bands_last(stored, label(path, "cube"))
@@ -104,10 +111,21 @@ def check_finite(values: NDArray[Any], name: str, remedy: str = "Replace them wi
 def write(
     path: PathLike, array: ArrayLike, wavelengths: Sequence[float] | None = None, *, force: bool = False
 ) -> None:
-    """Write an image `(H, W)` or a cube `(H, W, B)` as float32, in the format that the suffix names.
+    """Write an image or a cube as float32. If the write fails, an earlier file stays whole.
 
-    Every format but `.npy` keeps the wavelengths, in nm. If the write fails, an earlier file stays whole.
-    `force` lets an ENVI header's data replace a file that cassikit did not make.
+    Args:
+        path: the file, whose suffix names the format.
+        array: `(H, W)` or `(H, W, B)`.
+        wavelengths: one per band, in nm. Every format but `.npy` keeps them.
+        force: let an ENVI header's data replace a file that cassikit did not make.
+
+    Raises:
+        CassiError: if the suffix is unknown, or the file cannot be written.
+
+    Examples:
+        >>> write("cube.mat", np.ones((4, 6, 2)), [500, 600])
+        >>> read("cube.mat").shape
+        (4, 6, 2)
     """
     outputs = array_files(path)
     values = np.asarray(array, dtype=np.float32)

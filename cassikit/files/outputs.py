@@ -5,7 +5,6 @@ cassikit made for the same purpose and that nobody has changed since. To tell th
 folder keeps a small record of them in `.cassikit/`.
 """
 
-import hashlib
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -18,6 +17,7 @@ from pydantic import BaseModel, ValidationError
 
 from cassikit.errors import CassiError
 from cassikit.files.sources import files_of
+from cassikit.files.stored import sha256_of
 
 HIDDEN = ".cassikit"
 
@@ -106,7 +106,7 @@ def move_into_place(finished: Path, target: Path) -> None:
     if output is None or not output.purpose:
         finished.replace(target)
         return
-    record_path, digest = _record_path(target), _sha256(finished)
+    record_path, digest = _record_path(target), sha256_of(finished)
     record_path.parent.mkdir(exist_ok=True)
     with FileLock(record_path.with_name("records.lock")):
         _check(output)
@@ -135,7 +135,7 @@ def _check(output: Output) -> None:
     record = _record(output.path.resolve())
     if record is None:
         cause = "cassikit has no record of making it"
-    elif not os.access(output.path, os.R_OK) or _sha256(output.path) not in record.sha256:
+    elif sha256_of(output.path) not in record.sha256:
         cause = "it has been changed since cassikit made it"
     elif record.purpose != output.purpose:
         cause = f"it is {record.purpose}, not {output.purpose}"
@@ -155,11 +155,6 @@ def _record(target: Path) -> Record | None:
 
 def _record_path(target: Path) -> Path:
     return target.parent / HIDDEN / f"{target.name}.json"
-
-
-def _sha256(file: Path) -> str:
-    with file.open("rb") as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
 def _identity(file: Path) -> tuple[int, int] | None:

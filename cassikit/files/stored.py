@@ -1,5 +1,6 @@
 """What every reader returns, and the checks that they share."""
 
+import hashlib
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -52,6 +53,11 @@ def full_range(values: NDArray[Any]) -> int:
     """The value of white in an 8-bit or 16-bit image, and otherwise 1."""
     is_image = values.dtype.kind in "iu" and values.dtype.itemsize <= 2
     return int(np.iinfo(values.dtype).max) if is_image else 1
+
+
+def sha256_of(file: Path) -> str:
+    with reading(file), file.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
 def times(shape: Sequence[int]) -> str:

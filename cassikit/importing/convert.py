@@ -1,6 +1,5 @@
 """Turning other projects' checkpoints into weights files."""
 
-import hashlib
 import logging
 import os
 from collections.abc import Iterator, Mapping
@@ -8,13 +7,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import torch
 from torch import Tensor
 
 from cassikit import __version__
 from cassikit.data.catalogue import matches
 from cassikit.errors import CassiError, unknown
 from cassikit.files.outputs import Output, check_suffix, claim
+from cassikit.files.stored import sha256_of
 from cassikit.importing.checkpoints import read_checkpoint
 from cassikit.importing.renaming import Renamer
 from cassikit.methods.assembly import assemble
@@ -26,6 +25,7 @@ from cassikit.operators.base import Operator
 from cassikit.operators.wavelengths import default_wavelengths
 from cassikit.plugin.hooks import Download, Importer
 from cassikit.plugin.registry import get_registry
+from cassikit.runtime.state import seeded
 
 logger = logging.getLogger(__name__)
 
@@ -90,19 +90,29 @@ def import_weights(
     options: Mapping[str, Any] | None = None,
     operator: Operator | None = None,
 ) -> Method:
-    """Convert an author's checkpoint into a trained method, and save it as `out` if that is given.
+    """Convert another project's checkpoint. No code in it is run.
 
     Args:
+        checkpoint: the authors' `.pth` or `.safetensors` file.
+        method: the method that it was trained as.
+        out: the weights file to write.
         stages: the stage count. It is needed only if the checkpoint does not show it.
-        trained_for: `simulation` or `real`, the authors' code that made the checkpoint. It is needed only
-            if both save the same tensors.
+        trained_for: `simulation` or `real`, the authors' code that made the checkpoint. It is needed only if
+            both save the same tensors.
+        options: spec fields to override, as `--set` does.
         operator: the camera that it was trained for. By default, the field's.
+
+    Returns:
+        The trained method.
+
+    Raises:
+        CassiError: if the tensors do not fit the method, or leave open how it was trained.
     """
     path = Path(checkpoint)
     if out is not None:
         check_suffix(out, ".safetensors")
     tensors = read_checkpoint(path)
-    digest = hashlib.sha256(path.read_bytes()).hexdigest()
+    digest = sha256_of(path)
     named = Selection(method).spec()
     published = _published(digest, named)
     importer = _importer(named)
@@ -211,7 +221,7 @@ def _stage_counts(spec: Spec) -> Iterator[Spec]:
 
 def _attempt(theirs: dict[str, Tensor], spec: Spec) -> _Attempt:
     importer = _importer(spec)
-    with torch.random.fork_rng(devices=[]):
+    with seeded(0):
         method = assemble(spec, {})
     ours = method.network.state_dict()
     tensors = importer(dict(theirs), ours)

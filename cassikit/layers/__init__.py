@@ -14,7 +14,7 @@ from cassikit.layers.fused import cosines, gram, pointwise, separable, std_norm
 from cassikit.layers.gaussian import gaussian_estimate
 from cassikit.layers.grouped import grouped_attention, window_pixels
 from cassikit.layers.hourglass import ChannelNorm, FeedForward, Hourglass
-from cassikit.layers.inputs import cropped, shifted_back, with_masks
+from cassikit.layers.inputs import cropped, rescaled, shifted_back, with_masks
 from cassikit.layers.resampling import Fold, Unfold, pad_to_multiple
 from cassikit.layers.spectra import band_cosines
 from cassikit.layers.update import KalmanUpdate
@@ -40,6 +40,7 @@ __all__ = [
     "grouped_attention",
     "pad_to_multiple",
     "pointwise",
+    "rescaled",
     "separable",
     "shifted_back",
     "small_init",

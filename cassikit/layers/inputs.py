@@ -1,4 +1,4 @@
-"""What the field's networks start from. They all scale the frame by 2/B, which brings it to about 0 to 1."""
+"""What the field's networks start and end with. They scale the frame by 2/B, to bring it to about 0 to 1."""
 
 import torch
 from torch import Tensor
@@ -22,3 +22,10 @@ def cropped(cube: Tensor, operator: Operator) -> Tensor:
     """The scene's part of a padded cube."""
     height, width = operator.scene_shape
     return cube[..., :height, :width]
+
+
+def rescaled(cube: Tensor, y: Tensor, operator: Operator) -> Tensor:
+    """The cube at the brightness that best explains the frame."""
+    seen = operator(cube.to(y.dtype).contiguous())
+    gain = (seen * y).sum((1, 2)) / seen.square().sum((1, 2)).clamp_min(1e-30)
+    return cube * gain[:, None, None, None]

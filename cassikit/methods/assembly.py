@@ -78,5 +78,13 @@ def assemble(spec: Spec, classes: Classes) -> Method:
 
 
 def make_part(name: str, bands: int) -> nn.Module:
-    """A registered part, for a component that lets its spec swap one."""
+    """Make a registered part, for a component that lets its spec swap one.
+
+    Args:
+        name: the part's name.
+        bands: the band count.
+
+    Returns:
+        A new module.
+    """
     return get_registry().get("part", name)(bands)

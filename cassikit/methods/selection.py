@@ -78,6 +78,8 @@ class Selection:
 
     def spec(self) -> Spec:
         """The spec asked for, holding only the fields that the user, the method or the weights set."""
+        if isinstance(self.method, Method):
+            return self.method.spec
         if self.weights is None:
             return self._adjusted(self._named_spec())
         stored = read_header(find_weights(self.weights)).spec
@@ -148,9 +150,7 @@ class Selection:
         if self.method:
             if names:
                 raise CassiError("Give either --method, or --framework with --denoiser, not both.")
-            if isinstance(self.method, Method):
-                return self.method.spec
-            return self.method if isinstance(self.method, Spec) else method_spec(self.method)
+            return method_spec(self.method)
         if names and not self.classes:
             for section, name in names.items():
                 get_registry().entry(section, name)
@@ -162,8 +162,10 @@ class Selection:
         return validate(Spec, {"name": "-".join(names.values()), **names}, "--framework and --denoiser")
 
 
-def method_spec(method: Name) -> Spec:
-    """The spec of a registered method, or of a TOML file."""
+def method_spec(method: Name | Spec | Method) -> Spec:
+    """The spec of a registered method, of a TOML file, or of a method that is built already."""
+    if isinstance(method, Spec | Method):
+        return method if isinstance(method, Spec) else method.spec
     if not isinstance(method, str) or method.lower().endswith(".toml"):
         return Spec.read(Path(method))
     return Spec.read(get_registry().get("method", method)).updated({"name": method})
@@ -212,12 +214,25 @@ def build(
     bands: int | None = None,
     options: Mapping[str, Any] | None = None,
 ) -> Method:
-    """Assemble a method on random weights, from a name, a spec file, or a framework and a denoiser.
+    """Assemble a method on random weights.
 
-    The framework and the denoiser are registered names or classes. `options` overrides spec fields.
+    Args:
+        method: a registered name, a spec file or a `Spec`.
+        framework: a registered framework or a class, in place of `method`.
+        denoiser: a registered denoiser or a class, to go in that framework.
+        stages: the stage count. By default that of the shipped weights, or the framework's own.
+        bands: the band count that it is built for. By default 28.
+        options: spec fields to override, as `--set` does.
 
-    >>> build(framework="pgduf", denoiser="dst", stages=5, options={"dense_block": False}).spec.stages
-    5
+    Returns:
+        A torch module, called as `model(y, operator)`.
+
+    Raises:
+        CassiError: if a name or a field is unknown.
+
+    Examples:
+        >>> build(framework="pgduf", denoiser="dst", stages=5, options={"dense_block": False}).spec.stages
+        5
     """
     return Selection(method, framework, denoiser, stages, options or {}).build(bands)
 
@@ -231,9 +246,27 @@ def load(
     options: Mapping[str, Any] | None = None,
     weights: Name | None = None,
 ) -> Method:
-    """A trained method, in evaluation mode: `load("pgdudst")`, or `load("run/weights.safetensors")`.
+    """Load a trained method.
 
-    Weights that were trained with an unregistered class need it again, as `denoiser=` or `framework=`.
+    Weights that were trained with an unregistered class need it again, as `denoiser` or `framework`.
+
+    Args:
+        method: a registered name, a spec, or a weights file.
+        framework: a registered framework or a class, in place of `method`.
+        denoiser: a registered denoiser or a class, to go in that framework.
+        stages: the stage count. By default that of the shipped weights, or the framework's own.
+        options: spec fields to override, as `--set` does.
+        weights: registered weights, a weights file or a run's folder. They carry their own spec.
+
+    Returns:
+        A torch module in evaluation mode, called as `model(y, operator)`.
+
+    Raises:
+        CassiError: if no weights fit these settings.
+
+    Examples:
+        >>> load("default").spec.stages
+        12
     """
     if method and not weights and (named := Selection.of(method)).weights:
         method, weights = None, named.weights

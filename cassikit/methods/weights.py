@@ -28,7 +28,13 @@ class Header(BaseModel):
 
 
 def save_weights(method: Method, path: str | os.PathLike[str], dtype: torch.dtype = torch.float32) -> None:
-    """Write a method's weights, spec and card. `torch.float16` halves the file."""
+    """Write a method's weights, with its spec and card.
+
+    Args:
+        method: what `build`, `load` or `train` gave.
+        path: the `.safetensors` file.
+        dtype: the type to store. `torch.float16` halves the file.
+    """
     tensors = {
         name: tensor.to("cpu", dtype if tensor.is_floating_point() else tensor.dtype).contiguous().clone()
         for name, tensor in method.network.state_dict().items()

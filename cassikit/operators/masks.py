@@ -18,18 +18,23 @@ def generate_mask(
     unevenness: float = 0.05,
     exposure: float = 1.1,
 ) -> NDArray[np.float32]:
-    """A random coded aperture as a sensor sees it, with values from 0 to 1.
+    """Make a random coded aperture, as a sensor sees it.
 
-    With `blur`, `leak` and `unevenness` at 0 the mask is binary.
-    The defaults resemble the field's masks.
+    The defaults resemble the field's masks. With `blur`, `leak` and `unevenness` at 0, the mask is binary.
 
     Args:
+        height: the number of rows.
+        width: the number of columns.
+        seed: a seed, or a generator.
         open_share: the share of the aperture's cells that pass light.
         feature: the side of one cell, in sensor pixels.
         blur: σ of the optics' Gaussian blur, in pixels.
         leak: the light that a closed cell passes.
         unevenness: the depth of a slow variation in brightness across the field.
         exposure: the brightness of an open cell, before the mask is clipped to 1.
+
+    Returns:
+        An `(H, W)` mask from 0 to 1.
     """
     from scipy.ndimage import gaussian_filter
 

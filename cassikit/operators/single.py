@@ -134,6 +134,7 @@ class SingleDisperser(Operator):
         return self.replace(mask=wide, optics=nn.ModuleList([prism]))
 
     def rows(self, rows: slice) -> Self | None:
+        """Its own `forward` is its parts', so it keeps their strips."""
         return super().rows(rows)
 
     @property

@@ -37,11 +37,15 @@ def view(
     out: PathLike,
     wavelengths: PathLike | Sequence[float] | None = None,
 ) -> Path:
-    """Write a page that shows cubes side by side: sRGB, a band slider, and the spectrum at any pixel.
+    """Write a page that shows cubes side by side: in sRGB, band by band, and the spectrum at any pixel.
 
     Args:
         cubes: a file or `(H, W, B)` array, a list of them, or a mapping from titles to them.
+        out: the `.html` file.
         wavelengths: for the cubes that store none: a list in nm, a file, or `"FIRST:LAST"`.
+
+    Returns:
+        The path of the page.
     """
     sources = _titled(cubes)
     check_suffix(out, ".html", ".htm")

@@ -7,6 +7,8 @@
 Every hook but `cassikit_requires` returns a mapping from names to what they stand for.
 """
 
+# mypy: disable-error-code="empty-body"
+
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -40,49 +42,48 @@ class Hooks:
     @hookspec
     def cassikit_requires(self) -> list[str]:
         """The other plugins whose entries this one's specs name. They are loaded with it."""
-        raise NotImplementedError
 
     @hookspec
     def cassikit_operators(self) -> Factories:
         """`Operator` classes."""
-        raise NotImplementedError
 
     @hookspec
     def cassikit_frameworks(self) -> Factories:
         """`Framework` classes."""
-        raise NotImplementedError
 
     @hookspec
     def cassikit_denoisers(self) -> Factories:
         """`Denoiser` classes, or plain modules from cube to cube."""
-        raise NotImplementedError
 
     @hookspec
     def cassikit_networks(self) -> Factories:
         """`Reconstructor` classes that need no framework or denoiser."""
-        raise NotImplementedError
 
     @hookspec
     def cassikit_parts(self) -> Factories:
         """Modules that a component lets a spec swap by name. They take the band count."""
-        raise NotImplementedError
 
     @hookspec
     def cassikit_methods(self) -> Mapping[str, Path]:
         """Spec files. The first method with a given framework and denoiser is that pair's default."""
-        raise NotImplementedError
 
     @hookspec
     def cassikit_weights(self) -> Mapping[str, Path | Download]:
         """Weights files, best first."""
-        raise NotImplementedError
 
     @hookspec
     def cassikit_importers(self) -> Mapping[str, Importer]:
         """Converters of other people's checkpoints, under the name of the network or denoiser."""
-        raise NotImplementedError
 
 
 def files_by_name(folder: Path, suffix: str) -> dict[str, Path]:
-    """A folder's spec or weights files under their stems, sorted, for a hook to return."""
+    """List a plugin's spec or weights files, for a hook to return.
+
+    Args:
+        folder: the folder that holds them.
+        suffix: their suffix, such as `.toml`.
+
+    Returns:
+        The files under their stems, sorted.
+    """
     return {path.stem: path for path in sorted(folder.glob(f"*{suffix}"), key=lambda path: path.stem)}

@@ -75,9 +75,31 @@ def export(
     direction: str | None = None,
     wavelengths: Wavelengths | None = None,
 ) -> Path:
-    """Write an ONNX model from `frame`, `(1, H, W')`, to `cube`, `(1, B, H, W)`, in the frame's units.
+    """Write a method, for one camera, as an ONNX model.
 
-    The file is kept only if onnxruntime gives cassikit's own cube for a generated scene.
+    The model takes `frame`, a raw `(1, rows, columns)` image, and gives `cube`, `(1, B, H, W)`, in the same
+    units. It is kept only if onnxruntime gives cassikit's own cube for a generated scene.
+
+    Args:
+        method: a registered name, a spec, or what `load` returned. By default, the best that fits the camera.
+        out: the `.onnx` file.
+        framework: a registered framework or a class, in place of `method`.
+        denoiser: a registered denoiser or a class, to go in that framework.
+        stages: the stage count. By default that of the shipped weights, or the framework's own.
+        options: spec fields to override, as `--set` does.
+        weights: registered weights, a weights file or a run's folder. They carry their own spec.
+        mask: a file or array: `(H, W)`, `(H, W, B)` if it differs per band, or the field's shifted cube.
+        camera: a `camera.toml` or a `Camera`, in place of the mask and the four arguments below.
+        bands: the band count. By default that of the mask or the wavelengths, or else 28.
+        step: the shift from one band to the next, in pixels. By default 2.
+        direction: the way that longer wavelengths move: `right` (the default), `left`, `down` or `up`.
+        wavelengths: a list in nm, a file that holds one, or `"FIRST:LAST"`.
+
+    Returns:
+        The path of the model.
+
+    Raises:
+        CassiError: if ONNX cannot express the method, or gives another cube.
     """
     if missing := [name for name in ("onnx", "onnxscript", "onnxruntime") if not find_spec(name)]:
         raise CassiError(f"export needs {', '.join(missing)}. Run: pip install {' '.join(missing)}")

@@ -28,7 +28,7 @@ from cassikit.methods.method import Method
 from cassikit.methods.selection import Name, Selection
 from cassikit.operators.base import Operator
 from cassikit.pictures.colour import to_srgb
-from cassikit.progress import progress_bar
+from cassikit.progress import track
 from cassikit.runtime.distributed import share
 from cassikit.runtime.runner import Runner, Runtime
 
@@ -92,15 +92,14 @@ class Pipeline:
             voxels = len(frames) * camera.bands * math.prod(camera.mask.shape[-2:])
             mode = kernels.disabled if voxels <= SMALL_JOB else nullcontext
             indices = range(len(frames)) if out is None else share(range(len(frames)))
-            with progress_bar() as bar:
-                for index in bar.track(indices, description="Reconstructing"):
-                    capture, own = pooled.pop(index, None) or read_capture(frames[index], camera), camera
-                    if self.calibrate is None and len(frames) > 1:
-                        own = overrule_if_clear(capture, camera)
-                    with mode():
-                        result = self._reconstruct(capture, own, runner, paths[index])
-                    yield result
-                    del result  # A large cube is freed before the next one is made.
+            for index in track(indices, "Reconstructing"):
+                capture, own = pooled.pop(index, None) or read_capture(frames[index], camera), camera
+                if self.calibrate is None and len(frames) > 1:
+                    own = overrule_if_clear(capture, camera)
+                with mode():
+                    result = self._reconstruct(capture, own, runner, paths[index])
+                yield result
+                del result  # A large cube is freed before the next one is made.
 
     def _reconstruct(
         self, capture: Capture, camera: Camera, runner: Runner, path: Path | None

@@ -40,14 +40,35 @@ def simulate(
     out: PathLike | None = None,
     force: bool = False,
 ) -> Floats:
-    """The frame that a camera records of an `(H, W, B)` cube: the plain sum over bands, in the cube's units.
+    """Measure a cube through a camera.
 
-    The camera takes the cube's own bands unless it is given others, to which the cube is resampled.
-    A CAVE folder is resampled to the field's 28. With no mask and no camera, a mask is generated from
-    `seed`, and its camera is written beside `out`. `noise` is by default the camera's, or none.
+    The camera takes the cube's own bands unless it is given others, to which the cube is resampled. A CAVE
+    folder is resampled to the field's 28. With no mask and no camera, a mask is generated, and its camera is
+    written beside `out`.
 
-    >>> simulate(np.ones((4, 6, 3)), np.ones((4, 6)), step=1).shape
-    (4, 8)
+    Args:
+        cube: an `(H, W, B)` array, a file or a folder of band images.
+        mask: a file or array: `(H, W)`, `(H, W, B)` if it differs per band, or the field's shifted cube.
+        camera: a `camera.toml` or a `Camera`, in place of the mask and the four arguments below.
+        bands: the band count. By default that of the mask or the wavelengths, or else 28.
+        step: the shift from one band to the next, in pixels. By default 2.
+        direction: the way that longer wavelengths move: `right` (the default), `left`, `down` or `up`.
+        wavelengths: a list in nm, a file that holds one, or `"FIRST:LAST"`.
+        binning: average the cube over squares of this side.
+        noise: `gaussian:SIGMA`, `shot:BITS` or a `Noise`. By default the camera's, or none.
+        seed: the seed of everything random.
+        out: the frame's file.
+        force: replace files that are in the way.
+
+    Returns:
+        The frame: the plain sum over bands, in the cube's units.
+
+    Raises:
+        CassiError: if the cube does not fit the camera, or a file is in the way.
+
+    Examples:
+        >>> simulate(np.ones((4, 6, 3)), np.ones((4, 6)), step=1).shape
+        (4, 8)
     """
     name, generated = label(cube, "cube"), mask is None and camera is None
     outputs = [] if out is None else array_files(out)

@@ -10,7 +10,7 @@ from cassikit.methods.assembly import complete
 from cassikit.methods.selection import Selection, method_spec
 from cassikit.pictures.tables import Table
 from cassikit.plugin.registry import get_registry
-from cassikit.progress import progress_bar
+from cassikit.progress import track
 from cassikit.testing.check import Check
 from cassikit.testing.methods import denoiser_checks, framework_checks, network_checks, shapes
 from cassikit.testing.operators import operator_checks
@@ -42,17 +42,16 @@ def plugin_checks(name: str) -> list[Check]:
 def run_checks(checks: list[Check]) -> tuple[Table, int]:
     """Every check's outcome, and how many failed."""
     rows = []
-    with progress_bar() as bar:
-        for check in bar.track(checks, description="Checking"):
-            try:
-                check()
-                outcome = ["ok", ""]
-            except SkipTest as reason:
-                outcome = ["skipped", str(reason)]
-            except Exception as error:
-                ours = isinstance(error, AssertionError | CassiError)
-                outcome = ["FAILED", str(error) if ours else f"{type(error).__name__}: {error}"]
-            rows.append([check.subject, check.aspect, *outcome])
+    for check in track(checks, "Checking"):
+        try:
+            check()
+            outcome = ["ok", ""]
+        except SkipTest as reason:
+            outcome = ["skipped", str(reason)]
+        except Exception as error:
+            ours = isinstance(error, AssertionError | CassiError)
+            outcome = ["FAILED", str(error) if ours else f"{type(error).__name__}: {error}"]
+        rows.append([check.subject, check.aspect, *outcome])
     table = Table("Checks", ["Entry", "Check", "Outcome", ""], rows, text=range(4))
     return table, sum(row[2] == "FAILED" for row in rows)
 

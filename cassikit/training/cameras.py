@@ -36,7 +36,7 @@ class Cameras:
     def draw(
         self, rng: np.random.Generator, batch: int, height: int, width: int, wrap: bool
     ) -> SingleDisperser:
-        shifts, wavelengths = self.camera.shifts.tolist(), self.camera.wavelengths
+        shifts, wavelengths, gain = self.camera.shifts.tolist(), self.camera.wavelengths, self.camera.gain
         if self.any_camera and rng.random() < 0.4:
             bands = round(math.exp(rng.uniform(*np.log(ANY_BANDS))))
             step = (
@@ -44,12 +44,12 @@ class Cameras:
             )
             span = min(rng.uniform(100, 340), ANY_GRID[-1] - ANY_GRID[0])
             first = rng.uniform(ANY_GRID[0], ANY_GRID[-1] - span)
-            shifts, wavelengths = (
-                (step * np.arange(bands)).tolist(),
-                tuple(np.linspace(first, first + span, bands)),
-            )
+            shifts, gain = (step * np.arange(bands)).tolist(), None
+            wavelengths = tuple(np.linspace(first, first + span, bands))
         masks = torch.stack([self._mask(rng, height, width) for _ in range(batch)]).to(self.camera.mask)
-        drawn = SingleDisperser(masks, len(shifts), shifts=shifts, wavelengths=wavelengths, wrap=wrap)
+        drawn = SingleDisperser(
+            masks, len(shifts), shifts=shifts, gain=gain, wavelengths=wavelengths, wrap=wrap
+        )
         if self.any_camera and rng.random() < 0.1:
             valid = rng.random((batch, *drawn.frame_shape)) > rng.uniform(0, 0.08)
             return drawn.replace(valid=torch.from_numpy(valid).to(masks))
@@ -59,7 +59,7 @@ class Cameras:
         """The frames of these cubes. Noise comes from torch's own generator."""
         choice = rng.random() if self.any_camera else 1
         if choice < 0.16:
-            frames = camera.replace(mask=_misaligned(rng, camera.masks), valid=None)(cubes)
+            frames = camera.replace(mask=_misaligned(rng, camera.plain_masks), valid=None)(cubes)
             if choice < 0.1:  # A real prism spreads light evenly between the bands.
                 beside = F.pad(frames, (1, 1), "replicate")
                 frames = frames.lerp((beside[..., :-2] + beside[..., 2:]) / 2, rng.uniform(0.2, 0.55))
@@ -93,7 +93,7 @@ class Cameras:
         """One `(1 or B, H, W)` mask."""
         if self.own_mask:
             top, left = rng.integers(np.array(self.camera.scene_shape) - (height, width) + 1)
-            return self.camera.masks[0, :, top : top + height, left : left + width]
+            return self.camera.plain_masks[0, :, top : top + height, left : left + width]
         style = rng.random()
         if style < 0.25:
             feature = rng.choice([1, 1, 1, 2])

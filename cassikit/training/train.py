@@ -54,7 +54,50 @@ def train(
     seed: int = 0,
     force: bool = False,
 ) -> Trained:
-    """Train a method in the folder `out`, or resume that run. The arguments are the command's flags."""
+    """Train a method within a budget, or resume that run.
+
+    Args:
+        method: a registered name, a spec file or a `Spec`.
+        out: the run's folder.
+        framework: a registered framework or a class, in place of `method`.
+        denoiser: a registered denoiser or a class, to go in that framework.
+        stages: the stage count. By default that of the shipped weights, or the framework's own.
+        options: spec fields to override, as `--set` does.
+        weights: weights to go on from. Without them, training starts from scratch.
+        data: a folder of scenes, or the name of a fetched data set. By default, generated scenes.
+        val: the scenes on which weights are chosen. By default, a tenth of `data`.
+        binning: average the scenes over squares of this side.
+        scale: the stored value that stands for 1. By default it is found for the whole set.
+        mask: the mask to train for. By default, generated masks in many styles.
+        camera: a `camera.toml` or a `Camera`, in place of the mask and the four arguments below.
+        bands: the band count. By default that of the mask or the wavelengths, or else 28.
+        step: the shift from one band to the next, in pixels. By default 2.
+        direction: the way that longer wavelengths move: `right` (the default), `left`, `down` or `up`.
+        wavelengths: a list in nm, a file that holds one, or `"FIRST:LAST"`.
+        noise: `gaussian:SIGMA`, `shot:BITS` or a `Noise`. By default the camera's, or none.
+        any_camera: vary the bands, step, wavelengths and noise too.
+        recipe: `fast`, or the `paper`'s.
+        minutes: the budget in minutes of training steps. By default 5.
+        steps: the budget in steps, which makes a run repeatable.
+        hold: keep the rate level, so that a later run can go on from these weights.
+        rate: the peak learning rate, in place of the recipe's.
+        batch: the patches for each step and process.
+        patch: the side of a patch.
+        recompute: save memory by running each denoiser again in the backward pass.
+        checkpoint_every: the steps between checkpoints. By default, one is written every 30 s.
+        device: `auto`, `cpu`, `cuda` or `cuda:N`.
+        precision: `auto`, `fp32` or `bf16`.
+        compile: whether to use `torch.compile`: `auto`, `on` or `off`.
+        seed: the seed of everything random.
+        force: replace files that are in the way, and start afresh in a folder that holds another run.
+
+    Returns:
+        The trained `method`, the path of its `weights`, and the `history` of its validations.
+
+    Raises:
+        CassiError: if the folder holds another run or is in use, or the method cannot be trained on this
+            camera.
+    """
     plan = Plan(recipe, minutes, steps, hold, rate, batch, patch)
     chosen = CameraOptions(mask, camera, bands, step, direction, wavelengths)
     run = Run(

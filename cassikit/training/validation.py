@@ -8,7 +8,6 @@ from torch import Tensor
 
 from cassikit.methods.method import Method
 from cassikit.metrics import psnr
-from cassikit.operators.single import SingleDisperser
 from cassikit.runtime import distributed
 from cassikit.runtime.runner import Runner
 from cassikit.training.batches import needs_whole_camera
@@ -25,12 +24,7 @@ class Validation:
         self.cases = []
         for cube in distributed.share(cubes):
             height, width = map(min, cube.shape[1:], whole.scene_shape, (SIDE, SIDE))
-            camera = SingleDisperser(
-                whole.masks[..., :height, :width],
-                whole.bands,
-                shifts=whole.shifts,
-                wavelengths=whole.wavelengths,
-            )
+            camera = whole.replace(mask=whole.mask[..., :height, :width])
             if needs_whole_camera(method, camera):
                 camera, cube = whole, F.interpolate(cube[None], whole.scene_shape, mode="area")[0]
             else:

@@ -5,6 +5,8 @@ The cube is `Eᵀ A`: a few orthonormal spectra E, and one abundance image each.
 and a learned proximal step on E, and then on A. Further channels of both carry features between stages.
 """
 
+from collections.abc import Iterator
+
 import torch
 import torch.nn.functional as F
 from pydantic import PositiveInt
@@ -18,6 +20,7 @@ from cassikit.layers import (
     Hourglass,
     affine,
     pad_to_multiple,
+    rescaled,
     shifted_back,
     small_init,
 )
@@ -107,7 +110,7 @@ def householder(columns: Tensor) -> Tensor:
     return both[:, :count, count:].mT
 
 
-class LRDUN(ck.Reconstructor):
+class LRDUN(ck.Unfolding):
     """The network.
 
     Args:
@@ -142,7 +145,7 @@ class LRDUN(ck.Reconstructor):
         self.spectral_priors = nn.ModuleList(spectral_prior(bands, width) for _ in range(stages))
         self.spatial_priors = nn.ModuleList(SpatialPrior(width) for _ in range(stages))
 
-    def forward(self, y: Tensor, operator: ck.Operator) -> Tensor:
+    def iterates(self, y: Tensor, operator: ck.Operator) -> Iterator[Tensor]:
         mask = operator.masks.mean(1, keepdim=True).expand(len(y), -1, -1, -1)
         start = self.start(torch.cat([shifted_back(y, operator), mask], 1))
         spectra = orthonormal(self.first_spectra(start.mean((2, 3))).unflatten(1, (-1, operator.bands)))
@@ -156,19 +159,16 @@ class LRDUN(ck.Reconstructor):
         def cube() -> Tensor:
             return exact((spectra * in_cube).mT, images.flatten(2)).unflatten(2, operator.scene_shape)
 
-        def gradient() -> Tensor:
-            return operator.adjoint(operator(cube()) - y).flatten(2)
+        def gradient(estimate: Tensor) -> Tensor:
+            return operator.adjoint(operator(estimate) - y).flatten(2)
 
+        estimate = cube()
         for stage, spatial_prior in enumerate(self.spatial_priors):
-            slope = exact(gradient(), images.flatten(2).mT).mT
+            slope = exact(gradient(estimate), images.flatten(2).mT).mT
             spectra = spectra - self.spectral_steps[stage] * in_cube * slope
             spectra = spectra + self.spectral_priors[stage](spectra)
             spectra = torch.cat([orthonormal(spectra[:, : self.rank]), spectra[:, self.rank :]], 1)
-            step = exact(gradient().mT, (self.spatial_steps[stage] * in_cube * spectra).mT)
+            step = exact(gradient(cube()).mT, (self.spatial_steps[stage] * in_cube * spectra).mT)
             images = spatial_prior(images - step.mT.unflatten(2, operator.scene_shape))
-        result = cube()
-        if self.rescale:
-            seen = operator(result)
-            gain = (seen * y).sum((1, 2)) / seen.square().sum((1, 2)).clamp_min(1e-30)
-            result = result * gain[:, None, None, None]
-        return result
+            estimate = cube()
+            yield rescaled(estimate, y, operator) if self.rescale else estimate

@@ -8,7 +8,7 @@ from pydantic import Field, NonNegativeFloat
 from torch import Tensor, nn
 
 import cassikit as ck
-from cassikit.layers import gaussian_estimate, shifted_back
+from cassikit.layers import gaussian_estimate, rescaled, shifted_back
 
 
 def at_peak(frames: Tensor, peak: float, bands: int) -> Tensor:
@@ -16,13 +16,6 @@ def at_peak(frames: Tensor, peak: float, bands: int) -> Tensor:
     if not peak:
         return frames
     return frames * (peak * bands / 2 / (frames.amax((1, 2), keepdim=True) + 1e-7))
-
-
-def rescaled(cube: Tensor, y: Tensor, operator: ck.Operator) -> Tensor:
-    """The cube at the brightness that best explains the frame."""
-    seen = operator(cube.to(y.dtype).contiguous())
-    gain = (seen * y).sum((1, 2)) / seen.square().sum((1, 2)).clamp_min(1e-30)
-    return cube * gain[:, None, None, None]
 
 
 class DataStep(nn.Module):

@@ -4,9 +4,9 @@ from pathlib import Path
 import pytest
 
 import cassikit as ck
-from cassikit.benchmark import compare as compare_module
 from cassikit.benchmark.experiment import Experiment
 from cassikit.benchmark.leaderboard import Comparison, Run, tables
+from cassikit.training import run as training
 
 HEAD = """
 steps = 2
@@ -43,21 +43,21 @@ def write_experiment(tiny, scenes, make_scenes, tmp_path):
 
 
 def test_it_trains_scores_and_ranks_past_a_failure_and_an_interruption(cli, write_experiment, monkeypatch):
-    experiment, train, started = write_experiment(VARIANTS), compare_module.train, []
+    experiment, train, started = write_experiment(VARIANTS), training.Run.train, []
 
-    def train_until_narrow(*arguments, out, **flags):
-        started.append(f"{out.parent.name} {flags['seed']}")
+    def train_until_narrow(run, out, **flags):
+        started.append(f"{out.parent.name} {run.seed}")
         if started == ["wide 0", "broken 0", "narrow 0"]:
             raise KeyboardInterrupt
-        return train(*arguments, out=out, **flags)
+        return train(run, out, **flags)
 
-    monkeypatch.setattr(compare_module, "train", train_until_narrow)
+    monkeypatch.setattr(training.Run, "train", train_until_narrow)
     assert cli("compare", experiment, "--out", "out").status
     (before,) = json.loads(Path("out/results.json").read_text())["results"]
 
     result = cli("compare", experiment, "--out", "out")
     assert result.status == 1 and "resuming from step 2" in result.err and "not enough memory" in result.err
-    assert started[3:] == ["wide 0", "broken 0", "wide 1", "narrow 0"]
+    assert started[3:] == ["wide 0", "wide 1", "broken 0", "narrow 0"]
     saved = Comparison.model_validate_json(Path("out/results.json").read_text())
     runs = {run.label: run for run in saved.results}
     assert {label: run.steps for label, run in runs.items()} == {

@@ -157,6 +157,7 @@ def test_mistakes_are_named(cli, scenes, flags, message):
     assert result.status and message in result.err
 
 
+@pytest.mark.slow
 def test_two_processes_share_the_scenes_and_give_one_result(scenes, tmp_path, free_port):
     launcher = [
         "torch.distributed.run",

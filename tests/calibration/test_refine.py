@@ -86,6 +86,7 @@ def test_the_scene_is_found_on_a_larger_sensor(camera, scene, whole_sensor_mask)
     np.testing.assert_array_equal(found.mask, camera.mask)
 
 
+@pytest.mark.slow
 def test_real_captures_show_their_mask_a_little_low(data):
     found = ck.calibrate(data / "captures/scene5.mat", data / "masks/real_660.mat")
     assert 0.1 < found.alignment.shift[0] < 0.6

@@ -27,6 +27,7 @@ def write_bands(folder, count=31):
         Image.fromarray(np.full((6, 8), band, np.uint8)).save(folder / f"band_{band + 1}.png")
 
 
+@pytest.mark.slow
 def test_cave_256_gives_the_protocols_check_values(data):
     operator = ck.SingleDisperser(ck.read(data / "masks/simulation_256.mat"))
     scenes = find_scenes(data / "cave/test")

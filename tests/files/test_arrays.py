@@ -206,7 +206,7 @@ def test_pickles_are_never_loaded(tmp_path, monkeypatch):
 @pytest.mark.parametrize("suffix", [".npy", ".h5", ".hdr"])
 def test_a_failed_write_leaves_the_earlier_file_whole(tmp_path, monkeypatch, suffix):
     ck.write(tmp_path / f"a{suffix}", CUBE)
-    before = {file: file.read_bytes() for file in tmp_path.iterdir()}
+    before = {file: file.read_bytes() for file in tmp_path.rglob("*") if file.is_file()}
 
     def full_disk(*_):
         raise OSError(28, "No space left on device")
@@ -214,4 +214,4 @@ def test_a_failed_write_leaves_the_earlier_file_whole(tmp_path, monkeypatch, suf
     monkeypatch.setattr(np, "ascontiguousarray", full_disk)
     with pytest.raises(ck.CassiError, match="No space left"):
         ck.write(tmp_path / f"a{suffix}", CUBE[:5])
-    assert {file: file.read_bytes() for file in tmp_path.iterdir()} == before
+    assert {file: file.read_bytes() for file in tmp_path.rglob("*") if file.is_file()} == before

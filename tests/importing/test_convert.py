@@ -131,14 +131,23 @@ def test_a_whole_pickled_model_is_never_loaded(tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (("absent.pth", "--method", "gap-net", "--out", "w"), "No such file"),
-        (("cut.pth", "--method", "gap-net", "--out", "w"), "damaged"),
-        (("list.pth", "--method", "gap-net", "--out", "w"), "no named tensors"),
-        (("model.pth", "--method", "twist", "--out", "w"), "no importer"),
-        (("model.pth", "--method", "gap-net", "--out", "model.pth"), "the checkpoint itself"),
-        (("model.pth", "--method", "gap-net", "--out", "w", "--bands", 31), "needs that camera's --mask"),
-        (("model.pth", "--method", "gap-net", "--out", "w", "--trained-for", "real"), "Only the simulation"),
-        (("model.pth", "--method", "gap-net", "--out", "w", "--trained-for", "rael"), "--trained-for: "),
+        (("absent.pth", "--method", "gap-net", "--out", "w.safetensors"), "No such file"),
+        (("cut.pth", "--method", "gap-net", "--out", "w.safetensors"), "damaged"),
+        (("list.pth", "--method", "gap-net", "--out", "w.safetensors"), "no named tensors"),
+        (("model.pth", "--method", "twist", "--out", "w.safetensors"), "no importer"),
+        (("model.pth", "--method", "gap-net", "--out", "model.pth"), "must end in .safetensors"),
+        (
+            ("model.pth", "--method", "gap-net", "--out", "w.safetensors", "--bands", 31),
+            "needs that camera's --mask",
+        ),
+        (
+            ("model.pth", "--method", "gap-net", "--out", "w.safetensors", "--trained-for", "real"),
+            "Only the simulation",
+        ),
+        (
+            ("model.pth", "--method", "gap-net", "--out", "w.safetensors", "--trained-for", "rael"),
+            "--trained-for: ",
+        ),
     ],
 )
 def test_mistakes_get_a_message(cli, checkpoint, arguments, message):

@@ -38,6 +38,7 @@ def assert_right(inputs):
 
 
 @pytest.mark.parametrize("setting", ["0", "1"])
+@pytest.mark.slow
 def test_the_environment_turns_kernels_off(inputs, monkeypatch, setting):
     monkeypatch.setenv("CASSIKIT_KERNELS", setting)
     monkeypatch.setattr(separable, "_forward", spy := Mock(wraps=separable._forward))
@@ -76,6 +77,7 @@ def test_forward_derivatives(inputs):
         torch.testing.assert_close(*(forward_ad.unpack_dual(out).tangent for out in results))
 
 
+@pytest.mark.slow
 def test_the_other_vector_width():
     lanes = str(24 - simd.LANES)
     script = f"""

@@ -72,6 +72,7 @@ def install(tmp_path):
     return lambda value: (folder / "constant.py").write_text(source.format(value))
 
 
+@pytest.mark.slow
 def test_a_change_to_another_file_is_compiled(install, tmp_path):
     for value in (1, 22):
         install(value)
@@ -81,6 +82,7 @@ def test_a_change_to_another_file_is_compiled(install, tmp_path):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="moves the user's cache")
+@pytest.mark.slow
 def test_kernels_run_with_no_writable_cache(install, tmp_path):
     install(7)
     # A file in each folder's place stops root too.

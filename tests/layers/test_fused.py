@@ -93,6 +93,7 @@ def test_nan_is_not_hidden():
 
 
 @pytest.mark.parametrize("threads", [1, 3])
+@pytest.mark.slow
 def test_kernels_follow_torchs_thread_count_and_leave_it_alone(threads):
     before = torch.get_num_threads()
     torch.set_num_threads(threads)

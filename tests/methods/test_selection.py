@@ -3,6 +3,7 @@
 import itertools
 import subprocess
 import sys
+from importlib.metadata import entry_points
 
 import pytest
 import tomli_w
@@ -12,6 +13,7 @@ from hypothesis import strategies as st
 
 import cassikit as ck
 from cassikit.cli.flags import parse_overrides
+from cassikit.methods.assembly import complete
 from cassikit.plugin.registry import Registry
 
 PAIRS = itertools.product(ck.get_registry().names("framework"), ck.get_registry().names("denoiser"))
@@ -87,9 +89,30 @@ def test_a_broken_plugin_is_named_and_the_rest_work(registry, tmp_path, monkeypa
 
 
 def test_autoloading_can_be_limited(registry, monkeypatch):
-    monkeypatch.setenv("CASSIKIT_PLUGINS", "gap")
+    monkeypatch.setenv("CASSIKIT_PLUGINS", "pgdudst")
     ck.get_registry.cache_clear()
-    assert ck.get_registry().names("denoiser") == ["tv"]
+    assert ck.get_registry().names("denoiser") == ["dst", "mixs2"]
+
+
+@pytest.mark.parametrize("plugin", sorted({point.name for point in entry_points(group="cassikit")}))
+def test_each_plugin_builds_its_methods_when_loaded_alone(registry, monkeypatch, plugin):
+    monkeypatch.setenv("CASSIKIT_PLUGINS", plugin)
+    ck.get_registry.cache_clear()
+    for name in ck.get_registry().names("method"):
+        assert complete(ck.Selection(name).spec(), {}).bands == 28
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["gap-tv", "desci", "twist", "admm-net", "gap-net", "dauhst", "dgsmp", "lrdun", "pgdudst", "default"],
+)
+def test_every_unfolding_shows_every_stage(name):
+    method, operator = ck.build(name, stages=3).eval(), ck.SingleDisperser(torch.rand(16, 16))
+    y = operator(torch.rand(1, 28, 16, 16))
+    with torch.no_grad():
+        stages = method(y, operator, every_stage=True)
+        torch.testing.assert_close(stages[-1], method(y, operator))
+    assert len(stages) == 3 and not torch.equal(stages[0], stages[1])
 
 
 @pytest.mark.parametrize(

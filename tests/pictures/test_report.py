@@ -33,7 +33,7 @@ def test_the_page_shows_names_as_text_with_every_figure(browser, out):
 
 
 def test_figures_are_written_as_asked(out):
-    figures = list((out / "figures").iterdir())
+    figures = list((out / "figures").glob("*.pdf"))
     assert len(figures) == 1 + len(NAMES) and all(file.read_bytes().startswith(b"%PDF") for file in figures)
 
 

@@ -105,6 +105,7 @@ def test_parameter_count(name):
 
 @pytest.mark.parametrize("case", CASES)
 @torch.no_grad()
+@pytest.mark.slow
 def test_an_import_gives_the_authors_output(saved, case):
     cube, mask = scene(case)
     operator = ck.SingleDisperser(mask)
@@ -128,8 +129,10 @@ def test_an_import_gives_the_authors_output(saved, case):
     ],
 )
 def test_what_the_tensors_do_not_show_is_never_guessed(cli, saved, case, flags, needed):
-    result = cli("weights", "import", saved(case), "--method", case.split()[0], "--out", "w", *flags)
-    assert result.status == 1 and not Path("w").exists()
+    result = cli(
+        "weights", "import", saved(case), "--method", case.split()[0], "--out", "w.safetensors", *flags
+    )
+    assert result.status == 1 and not Path("w.safetensors").exists()
     assert [flag for flag in ("--stages", "--trained-for") if flag in result.err] == needed
 
 

@@ -47,6 +47,7 @@ def test_the_kernel_matches_torch(bands, height, width, coupled):
     torch.testing.assert_close(fused, plain)
 
 
+@pytest.mark.slow
 def test_cave_256(data):
     operator = ck.SingleDisperser(ck.read(data / "masks/simulation_256.mat"))
     cubes = [torch.from_numpy(s.load(operator.wavelengths, 2)) for s in find_scenes(data / "cave/test")]

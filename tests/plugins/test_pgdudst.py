@@ -131,6 +131,7 @@ CASES = [
 
 
 @pytest.mark.parametrize(("denoiser", "options", "bands", "step", "fused"), CASES)
+@pytest.mark.slow
 def test_outputs_and_gradients_match_the_equations(denoiser, options, bands, step, fused):
     options = {"scaling": "fixed"} | options
     model = ck.build(framework="pgduf", denoiser=denoiser, stages=4, bands=bands, options=options)

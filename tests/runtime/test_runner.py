@@ -81,13 +81,18 @@ def test_a_small_memory_budget_makes_strips_that_lose_nothing(monkeypatch):
     assert psnr(tiled[0], cube[0]) > psnr(whole[0], cube[0]) - 0.1
 
 
-@pytest.mark.parametrize("name", SHIPPED)
-def test_automatic_precision_costs_under_two_hundredths_of_a_db(name):
+@pytest.mark.parametrize(("name", "chosen"), [("default", "bf16"), ("pgdudst", "fp32"), ("gap-tv", "fp32")])
+def test_where_bf16_is_faster_it_is_chosen_only_if_it_costs_nothing(name, chosen, monkeypatch):
+    monkeypatch.setattr("cassikit.runtime.device._bf16_is_faster", lambda device: True)
     cube, operator = scene(96, 128), ck.SingleDisperser(ck.generate_mask(96, 128))
-    exact, auto = (ck.Runner(ck.load(name), precision=p)(operator(cube), operator) for p in ("fp32", "auto"))
-    assert psnr(auto[0], cube[0]) > psnr(exact[0], cube[0]) - 0.02
+    exact, auto = (ck.Runner(ck.load(name), precision=precision) for precision in ("fp32", "auto"))
+    assert auto.precision == chosen
+    exact_cube, auto_cube = (run(operator(cube), operator)[0] for run in (exact, auto))
+    assert torch.equal(exact_cube, auto_cube) == (chosen == "fp32")
+    assert psnr(auto_cube, cube[0]) > psnr(exact_cube, cube[0]) - 0.02
 
 
+@pytest.mark.slow
 def test_compiling_gives_the_same_cube(small):
     _, operator, y = small
     method = ck.build("default", stages=1, options={"widths": []})

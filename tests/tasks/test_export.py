@@ -19,6 +19,7 @@ import cassikit as ck
     ],
     ids=["gap-tv", "kalman", "pgdudst"],
 )
+@pytest.mark.slow
 def test_onnxruntime_gives_the_cube_of_reconstruct(cli, make, geometry):
     method, mask = make(), ck.generate_mask(18, 22)
     ck.save_weights(method, "weights.safetensors")
@@ -35,10 +36,7 @@ def test_onnxruntime_gives_the_cube_of_reconstruct(cli, make, geometry):
     (cube,) = session.run(["cube"], {"frame": frame.numpy()})
     expected = ck.Runner(method, "cpu", "fp32")(frame, operator, unknown_units=True).numpy()
     assert np.abs(cube - expected).max() < 1e-3 * np.abs(expected).max()
-    assert (
-        json.loads(session.get_modelmeta().custom_metadata_map["cassikit.methods.spec"])["name"]
-        == method.name
-    )
+    assert json.loads(session.get_modelmeta().custom_metadata_map["cassikit.spec"])["name"] == method.name
     assert str(Path(ck.__file__).parent).encode() not in Path("model.onnx").read_bytes()
 
 
@@ -53,6 +51,7 @@ class Dithering(nn.Module):
 
 
 @pytest.mark.parametrize(("denoiser", "message"), [(Branching, "cannot express"), (Dithering, "is off by")])
+@pytest.mark.slow
 def test_a_method_that_does_not_carry_over_leaves_an_earlier_file_whole(tmp_path, denoiser, message):
     (out := tmp_path / "model.onnx").write_text("earlier")
     with pytest.raises(ck.CassiError, match=message):
@@ -60,6 +59,7 @@ def test_a_method_that_does_not_carry_over_leaves_an_earlier_file_whole(tmp_path
     assert out.read_text() == "earlier"
 
 
+@pytest.mark.slow
 def test_the_model_takes_raw_frames_and_corrects_them_as_reconstruct_does(tmp_path):
     rng = np.random.default_rng(0)
     dark, gain = rng.uniform(90, 110, (16, 24)).astype("f4"), rng.uniform(0.7, 1.3, (16, 24)).astype("f4")

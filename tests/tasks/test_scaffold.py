@@ -8,6 +8,7 @@ import pytest
 import cassikit as ck
 
 
+@pytest.mark.slow
 def test_a_new_plugin_installs_passes_its_test_trains_and_is_scored(cli, tmp_path, monkeypatch, request):
     assert cli("plugin", "new", "my-net").out.strip() == "cassikit-my-net"
     install = ["pip", "install", "--no-deps", "--no-index", "--no-build-isolation", "--target", "site"]

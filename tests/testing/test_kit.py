@@ -12,6 +12,7 @@ BUILT_IN = [point.name for point in distribution("cassikit").entry_points if poi
 
 
 @pytest.mark.parametrize("check", [check for name in BUILT_IN for check in plugin_checks(name)], ids=str)
+@pytest.mark.slow
 def test_the_built_in_plugins_pass(check):
     check()
 

@@ -71,6 +71,7 @@ def test_training_improves_and_leaves_weights_a_log_and_curves(train, tmp_path):
     assert len((tmp_path / "run/log.csv").read_text().splitlines()) == 1 + len(after.history) == 3
 
 
+@pytest.mark.slow
 def test_a_killed_run_resumes_to_the_same_bits(scenes, tmp_path):
     def start(out):
         return subprocess.Popen(
@@ -91,6 +92,7 @@ def test_a_killed_run_resumes_to_the_same_bits(scenes, tmp_path):
     torch.testing.assert_close(whole, resumed, atol=0, rtol=0)
 
 
+@pytest.mark.slow
 def test_two_processes_train_one_model(scenes, tmp_path, free_port):
     launch = f"-m torch.distributed.run --nproc-per-node 2 --master-addr 127.0.0.1 --master-port {free_port}"
     environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
@@ -141,6 +143,7 @@ def test_a_loss_that_is_not_finite_leaves_the_good_weights(train, tmp_path, monk
 @pytest.mark.parametrize(
     "change", [{"stages": 3}, {"seed": 1}, {"steps": 7}, {"noise": "shot:9"}, {"step": 1}]
 )
+@pytest.mark.slow
 def test_another_run_in_the_same_folder_is_refused(train, change):
     weights = train().weights
     content = weights.read_bytes()
