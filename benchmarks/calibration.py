@@ -1,7 +1,7 @@
-"""Measure self-calibration, and how well the held-out score ranks methods and cameras.
+"""Measure self-calibration, and how well the held-out score ranks cameras.
 
-python benchmarks/calibration.py mismatch --data cave/test --mask simulation_256.mat --bin 2
-python benchmarks/calibration.py ranking --data cave/test --mask simulation_256.mat --bin 2 default gap-tv
+python benchmarks/calibration.py mismatch --data "$CAVE/test" --mask "$CAVE/mask.mat" --bin 2
+python benchmarks/calibration.py ranking --data "$CAVE/test" --mask "$CAVE/mask.mat" --bin 2 default
 """
 
 import time
@@ -18,7 +18,7 @@ from torch import Tensor
 
 import cassikit as ck
 from cassikit.camera.options import CameraOptions
-from cassikit.cli import options
+from cassikit.cli import flags
 from cassikit.data.folder import find_scenes
 from cassikit.metrics import psnr
 
@@ -41,10 +41,10 @@ def scenes(data: Path, camera: ck.Camera, binning: int) -> Iterator[Tensor]:
 @app.command()
 def mismatch(
     data: Path = typer.Option(),  # noqa: B008
-    mask: options.Mask = None,
-    binning: options.Bin = 1,
+    mask: flags.Mask = None,
+    binning: flags.Bin = 1,
     method: str = "default",
-    noise: options.Noise = None,
+    noise: flags.Noise = None,
 ) -> None:
     """PSNR with the true camera, with `--calibrate`, with no flag, and with `--no-calibrate`."""
     camera, model, rng = CameraOptions(mask).make(), ck.load(method), np.random.default_rng(0)
@@ -73,34 +73,25 @@ def mismatch(
 
 @app.command()
 def ranking(
-    methods: list[str],
+    method: str,
     data: Path = typer.Option(),  # noqa: B008
-    mask: options.Mask = None,
-    binning: options.Bin = 1,
-    noise: options.Noise = None,
+    mask: flags.Mask = None,
+    binning: flags.Bin = 1,
+    noise: flags.Noise = None,
 ) -> None:
     """Spearman's correlation of the held-out score with PSNR, within each scene."""
     camera = CameraOptions(mask).make()
-    runs = [partial(ck.Runner(ck.load(method)), unknown_units=True) for method in methods]
-    cameras = [spoilt(camera, np.full(4, share)) for share in (0.05, 0.1, 0.2, 0.4)]
-    trials = {
-        "methods": [(run, camera) for run in runs],
-        "cameras": [(runs[0], given) for given in (camera, *cameras)],
-    }
-    cubes = list(scenes(data, camera, binning))
-    for name, pairs in trials.items():
-        table = []
-        for cube in cubes:
-            y = torch.from_numpy(ck.simulate(cube.permute(1, 2, 0), camera=camera, noise=noise))[None]
-            operators = [(run, given.operator(camera.frame_shape)) for run, given in pairs]
-            table.append(
-                [(psnr(run(y, op)[0], cube), ck.held_out_score(run, y, op)) for run, op in operators]
-            )
-        results = np.array(table)
-        correlations = [spearmanr(scene).statistic for scene in results]
-        picked = (results[..., 0].argmax(1) == results[..., 1].argmax(1)).sum()
-        print(f"{name}: correlation {np.mean(correlations):.2f}, best picked in {picked} of {len(results)}")
-        print("  mean PSNR and score:", *(f"{a:.2f} {b:.2f};" for a, b in results.mean(0)), flush=True)
+    run = partial(ck.Runner(ck.load(method)), unknown_units=True)
+    cameras = [spoilt(camera, np.full(4, share)) for share in (0, 0.05, 0.1, 0.2, 0.4)]
+    operators = [given.operator(camera.frame_shape) for given in cameras]
+    table = []
+    for cube in scenes(data, camera, binning):
+        y = torch.from_numpy(ck.simulate(cube.permute(1, 2, 0), camera=camera, noise=noise))[None]
+        table.append([(psnr(run(y, op)[0], cube), ck.held_out_score(run, y, op)) for op in operators])
+    results = np.array(table)
+    correlations = [spearmanr(scene).statistic for scene in results]
+    picked = (results[..., 0].argmax(1) == results[..., 1].argmax(1)).sum()
+    print(f"correlation {np.mean(correlations):.2f}, best picked in {picked} of {len(results)}")
 
 
 if __name__ == "__main__":

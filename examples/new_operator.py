@@ -30,7 +30,7 @@ class CoarseSensor(ck.Operator):
         return self.masks * self.align(frame[:, None])
 
     def gram_diagonal(self, weights=None):
-        """No two sensor pixels share a scene pixel, so `A Aᵀ` is diagonal and `solve` needs no more."""
+        """No two sensor pixels share a scene pixel, so each sums its own squared masks."""
         return self.disperse(self.masks.square() * (1 if weights is None else weights)).sum(1)
 
 

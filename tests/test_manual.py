@@ -90,6 +90,7 @@ def test_outputs(first_files, cli, blocks, commands):
     assert result.status == 1 and words_of(*blocks("outputs", "text")) in words_of(result.err)
 
 
+@pytest.mark.slow
 def test_training(follow):
     """Small scenes stand in for CAVE's, as a folder comes before a data set of the same name."""
     camera = ck.Camera(ck.generate_mask(32, 32))

@@ -45,7 +45,7 @@ def cleaned(capture: Capture, camera: Camera) -> tuple[Capture, float]:
             "%s has a black level of %.4g, %.1f%% of its peak, which is removed.",
             *(capture.name, level, 100 * level / peak),
         )
-    if camera.kind != SINGLE_DISPERSER or camera.sensor.black_level is not None:
+    if camera.kind != SINGLE_DISPERSER:
         return capture, level
     operator = capture.operator(camera)
     row = operator.turn(torch.ones(1, 1, *operator.scene_shape))[..., :1, :]

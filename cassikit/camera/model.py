@@ -6,6 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
+import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
 
@@ -53,6 +54,11 @@ class Camera:
     def __post_init__(self) -> None:
         if self.direction not in DIRECTIONS:
             raise unknown("direction", self.direction, DIRECTIONS)
+        # Arrays of any type will do, and are kept as the types that the fields name.
+        object.__setattr__(self, "mask", np.asarray(self.mask, np.float32))
+        for name in ("wavelengths", "shifts", "response"):
+            if (values := vars(self)[name]) is not None:
+                object.__setattr__(self, name, tuple(map(float, values)))
 
     @classmethod
     def read(cls, path: str | os.PathLike[str]) -> "Camera":

@@ -23,7 +23,9 @@ def grouped_attention(
     """`softmax(q kᵀ + bias) v`, where a token attends to those in its own group alone.
 
     Args:
-        queries, keys, values: `(tokens, heads, size)`. Keys and values may have one head for all.
+        queries: `(tokens, heads, size)`.
+        keys: the same, or with one head for all.
+        values: the same, or with one head for all.
         groups: `(rounds, heads or 1, count, length)`. Each round and head lists every token once. A
             token's softmax runs over its groups of all the rounds together.
         bias: `(heads, length, length)`.

@@ -107,6 +107,10 @@ def export(
     operator = made.operator()
     check_suffix(out, ".onnx")
     method = Selection(method, framework, denoiser, stages, options or {}, weights).load_for(operator)
+    if made.sensor.dark is None and made.sensor.black_level is None:
+        logger.warning(
+            "The model cannot find a frame's black level. Subtract any first, or put it in the camera."
+        )
     model, sensor = _Fixed(method, made), replace(made.sensor, saturation=None)
     # As bright as the sensor's offset, so that the scene is not lost in rounding beside it.
     scenes = (generate_scene(*operator.scene_shape, operator.wavelengths, seed) for seed in (0, 1))

@@ -66,7 +66,10 @@ class MixturePrior(nn.Module):
 
 
 class DGSMP(ck.Unfolding):
-    """The stages share all their weights but the step δ and the 1×1 that gathers earlier stages' features."""
+    """Unfolding under a learned Gaussian scale mixture prior.
+
+    The stages share all their weights but the step δ and the 1×1 that gathers earlier stages' features.
+    """
 
     default_stages = 4
     reads_mask = False

@@ -102,7 +102,10 @@ class SpectralTransformer(nn.Module):
 
 
 class MST(ck.Reconstructor):
-    """`depths` is the number of blocks at each level: (2, 2, 2) for S, (2, 4, 4) for M, (4, 7, 5) for L."""
+    """The mask-guided spectral transformer.
+
+    `depths` is the number of blocks at each level: (2, 2, 2) for S, (2, 4, 4) for M, (4, 7, 5) for L.
+    """
 
     def __init__(self, bands: int, *, depths: Depths = (4, 7, 5)) -> None:
         super().__init__()

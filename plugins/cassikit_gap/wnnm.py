@@ -28,7 +28,9 @@ class Matches(NamedTuple):
 
 
 class WNNM(ck.Denoiser):
-    """A group is a matrix with a column for each band of each similar patch. Its singular values shrink.
+    """Weighted nuclear norm minimisation over groups of similar patches.
+
+    A group is a matrix with a column for each band of each similar patch. Its singular values shrink.
 
     The original searches the bands and the image together, from a key patch in every band. Here one search
     serves all bands, which join the group whole, so there are B times fewer groups. Gradients treat the

@@ -111,7 +111,7 @@ def householder(columns: Tensor) -> Tensor:
 
 
 class LRDUN(ck.Unfolding):
-    """The network.
+    """Unfolding that refits a few spectra and their images in every stage.
 
     Args:
         rank: the number of spectra that make the cube.

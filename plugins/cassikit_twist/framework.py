@@ -15,7 +15,9 @@ import cassikit as ck
 
 
 class TwIST(ck.Unfolding):
-    """`x⁺ = (1 − α) x⁻ + (α − β) x + β Γ(x)`, where `Γ(x) = D(x + Aᵀ(y − A x) / L)` and L bounds `‖A‖²`.
+    """Two-step iterative shrinkage and thresholding.
+
+    `x⁺ = (1 − α) x⁻ + (α − β) x + β Γ(x)`, where `Γ(x) = D(x + Aᵀ(y − A x) / L)` and L bounds `‖A‖²`.
 
     Args:
         smallest: the paper's ξ₁, the least eigenvalue of `AᵀA / L` that converges fast. It sets α and β.

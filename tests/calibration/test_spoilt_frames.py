@@ -172,3 +172,11 @@ def test_a_real_capture_has_no_stripes(data):
     frame, mask = ck.read(data / "captures/scene1.mat"), ck.read(data / "masks/real_660.mat")
     cube = ck.reconstruct(frame[rows], mask[rows], calibrate=False)
     assert max(cube[:, :12].max(), cube[:, -12:].max()) < 0.3 * cube[:, 30:-30].max()
+
+
+def test_a_cameras_fields_may_be_arrays_of_any_type(tmp_path):
+    camera = ck.Camera(MASK.astype(float), response=np.linspace(0.5, 1, 28), shifts=np.arange(0, 56, 2))
+    cube = ck.reconstruct(ck.simulate(SCENE, camera=camera), camera=camera)
+    assert np.abs(cube - SCENE).mean() < 0.03
+    camera.write(tmp_path / "camera.toml")
+    assert ck.Camera.read(tmp_path / "camera.toml").response == camera.response
