@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from cassikit.operators.base import Operator
+from cassikit.operators.solvers import as_float64
 
 HELD_OUT = 0.03
 
@@ -35,5 +36,5 @@ def held_out_score(
     # The draw turns with the direction of dispersion.
     held = operator.keep_valid(operator.turn_back(chosen.view(operator.turn(y[0]).shape)).to(y))
     cube = reconstruct(y * (1 - held), operator.replace(valid=operator.keep_valid(1 - held)))
-    error = ((operator(cube.to(y)) - y) * held).double()
-    return 10 * math.log10((y * held).double().square().sum() / error.square().sum().clamp_min(1e-300))
+    error = as_float64((operator(cube.to(y)) - y) * held)
+    return 10 * math.log10(as_float64(y * held).square().sum() / error.square().sum().clamp_min(1e-300))

@@ -1,7 +1,8 @@
 """What lies between the mask and the sensor. Each part moves the light within each band, and is linear."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Self
 
 import torch
 import torch.nn.functional as F
@@ -10,6 +11,7 @@ from torch import Tensor, nn
 from cassikit.errors import CassiError
 from cassikit.limits import MAX_SIDE
 from cassikit.operators.shear import Shear
+from cassikit.operators.solvers import has_float64
 
 Shape = tuple[int, int]
 
@@ -83,6 +85,12 @@ class Dispersion(Optics):
         length = self.length or self.lit_length(width)
         return Shear(offsets.long(), taps, width, max(length, self.lit_length(width)), length)
 
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        """Listed shifts are float64, which must not stop a move to a device without it."""
+        if self.shifts.dtype == torch.float64 and not has_float64(fn(torch.empty(0)).device):
+            self.shifts = self.shifts.float()
+        return super()._apply(fn, recurse)
+
 
 class Blur(Optics):
     """A Gaussian blur of `sigma` pixels, cut off at three times that. Light that leaves the frame is lost."""
@@ -95,7 +103,8 @@ class Blur(Optics):
         self.footprint = (2 * self.radius + 1, 2 * self.radius + 1)
 
     def forward(self, planes: Tensor) -> Tensor:
-        taps = torch.exp(-0.5 * (torch.arange(-self.radius, self.radius + 1).to(planes) / self.sigma) ** 2)
+        offsets = torch.arange(-self.radius, self.radius + 1, dtype=planes.dtype, device=planes.device)
+        taps = torch.exp(-0.5 * (offsets / self.sigma) ** 2)
         window = (torch.outer(taps, taps) / taps.sum() ** 2).expand(planes.shape[1], 1, -1, -1)
         return F.conv2d(planes, window, padding=self.radius, groups=planes.shape[1])
 

@@ -7,7 +7,10 @@ import torch.nn.functional as F
 from einops import rearrange
 from torch import Tensor
 
+from cassikit.operators.solvers import true_fp32
 
+
+@true_fp32()
 def row_solver(
     direction: Tensor, variance: Tensor, diagonal: Tensor, spread: Tensor, spectrum: Tensor, stride: int
 ) -> Callable[[Tensor], Tensor]:
@@ -50,6 +53,7 @@ def row_solver(
     if not wraps:
         inverses.append(_inverse(pivots[-1] + carried))
 
+    @true_fp32()
     def solve(frame: Tensor) -> Tensor:
         parts = list(split(frame, blocks)[..., None].unbind())
         for index, upper in enumerate(uppers):

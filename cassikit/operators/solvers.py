@@ -1,6 +1,7 @@
-"""Linear solvers for `A Aᵀ + μI`."""
+"""Linear solvers for `A Aᵀ + μI`, and the precision that they need."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 import torch
@@ -11,6 +12,43 @@ if TYPE_CHECKING:
     from cassikit.operators.base import Operator
 
 Solver = Callable[[Tensor], Tensor]
+
+#: On a GPU, the steps between checks on a solve that runs to rounding error. Each check waits for the device.
+CHECK_EVERY = 16
+
+
+@contextmanager
+def true_fp32() -> Iterator[None]:
+    """Keep all the bits of float32 matrix products in this block or function, even if TF32 is turned on.
+
+    Autocast is left as it is. A backward pass is covered only if it runs within the block.
+    """
+    backends = torch.backends.cuda.matmul, torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
+    before = [] if torch.compiler.is_compiling() else [backend.fp32_precision for backend in backends]
+    if all(setting in ("none", "ieee") for setting in before):
+        yield
+        return
+    # torch has an older switch too, and refuses to read either while the two disagree.
+    for backend in backends:
+        backend.fp32_precision = "ieee"
+    older = torch.get_float32_matmul_precision()
+    torch.set_float32_matmul_precision("highest")
+    try:
+        yield
+    finally:
+        torch.set_float32_matmul_precision(older)
+        for backend, setting in zip(backends, before, strict=True):
+            backend.fp32_precision = setting
+
+
+def has_float64(device: torch.device) -> bool:
+    """Apple's GPUs, among others, have none."""
+    return device.type in ("cpu", "cuda")
+
+
+def as_float64(values: Tensor) -> Tensor:
+    """The values in float64, on the CPU if their own device lacks it."""
+    return (values if has_float64(values.device) else values.cpu()).double()
 
 
 def diagonal_solver(diagonal: Tensor) -> Solver:
@@ -27,7 +65,8 @@ def tridiagonal_solver(diagonal: Tensor, upper: Tensor) -> Solver:
     """
     # The reduction runs in float64, where a ridge far below float32's rounding keeps the pivots of a
     # singular system above 0.
-    dtype, diagonal, upper = diagonal.dtype, diagonal.double() * (1 + 1e-11), upper.double()
+    dtype, device = diagonal.dtype, diagonal.device
+    diagonal, upper = as_float64(diagonal) * (1 + 1e-11), as_float64(upper)
 
     def invert(pivots: Tensor) -> Tensor:
         return 1 / pivots.masked_fill(pivots <= 0, torch.inf)
@@ -42,12 +81,12 @@ def tridiagonal_solver(diagonal: Tensor, upper: Tensor) -> Solver:
     inverse = invert(diagonal)
 
     def solve(rhs: Tensor) -> Tensor:
-        rhs = rhs.double()
+        rhs = as_float64(rhs)
         for distance, from_next, from_previous in rounds:
             rhs = rhs - _place(
                 from_next * rhs[..., distance:], from_previous * rhs[..., :-distance], distance
             )
-        return (rhs * inverse).to(dtype)
+        return (rhs * inverse).to(dtype).to(device)
 
     return solve
 
@@ -57,6 +96,7 @@ def _place(head: Tensor, tail: Tensor, distance: int) -> Tensor:
     return F.pad(head, (0, distance)) + F.pad(tail, (distance, 0))
 
 
+@true_fp32()
 def conjugate_gradient(
     apply: Callable[[Tensor], Tensor],
     frame: Tensor,
@@ -88,9 +128,10 @@ def conjugate_gradient(
     solution, earlier = torch.zeros_like(direction), torch.zeros_like(direction).flatten(1)[:, None][:, :0]
     energy = dot(residual, direction)
     enough = energy.detach() * max(tolerance, 8 * torch.finfo(frame.dtype).eps) ** 2
-    for _ in range(iterations):
+    interval = 1 if frame.is_cpu or tolerance else CHECK_EVERY
+    for step in range(1, iterations + 1):
         running = energy > enough
-        if not torch.compiler.is_compiling() and not running.any():
+        if step % interval == 0 and not torch.compiler.is_compiling() and not running.any():
             break
         previous = torch.where(running, energy, 1)
         if reorthogonalise:

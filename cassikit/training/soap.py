@@ -7,6 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from cassikit.operators.solvers import as_float64
+
 # A longer axis is not rotated, since its eigenvectors would cost more than they gain.
 LONGEST_AXIS = 320
 
@@ -53,7 +55,7 @@ def _update(grads: Tensor, state: dict[str, Any], group: dict[str, Any], is_matr
     step, (beta1, beta2) = group["step"], group["betas"]
     if not state:
         axes = [axis for axis in (1, 2, 3) if is_matrix and 1 < grads.shape[axis] <= LONGEST_AXIS]
-        eyes = {axis: torch.eye(grads.shape[axis]).to(grads).repeat(len(grads), 1, 1) for axis in axes}
+        eyes = {axis: torch.diag_embed(grads.new_ones(len(grads), grads.shape[axis])) for axis in axes}
         covariances = {axis: torch.zeros_like(eye) for axis, eye in eyes.items()}
         state.update(mean=torch.zeros_like(grads), square=torch.zeros_like(grads))
         state.update(bases=eyes, covariances=covariances)
@@ -68,8 +70,9 @@ def _update(grads: Tensor, state: dict[str, Any], group: dict[str, Any], is_matr
         for axis, covariance in state["covariances"].items():
             # In ascending order of eigenvalue, so that each running square stays with its direction.
             scale = covariance.abs().amax((1, 2), keepdim=True).clamp_min(1e-30)
-            ridge = 1e-6 * torch.eye(covariance.shape[1]).to(covariance)
-            bases[axis] = torch.linalg.eigh((covariance / scale + ridge).double())[1].to(grads).contiguous()
+            ridge = 1e-6 * torch.diag_embed(covariance.new_ones(covariance.shape[1]))
+            vectors = torch.linalg.eigh(as_float64(covariance / scale + ridge))[1]
+            bases[axis] = vectors.to(grads.dtype).to(grads.device).contiguous()
         state["mean"] = _rotate(mean, bases).contiguous()
 
     rotated = _rotate(grads, bases)
