@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from cassikit.methods.method import Method
@@ -41,9 +40,7 @@ class Batches:
 
     def draw(self, rng: np.random.Generator, progress: float) -> Batch:
         count, camera = self._camera(rng, progress)
-        cubes = torch.stack(
-            [self.patches.draw(rng, *camera.scene_shape, camera.wavelengths) for _ in range(count)]
-        )
+        cubes = self.patches.draw(rng, count, *camera.scene_shape, camera.wavelengths)
         return Batch(self.cameras.measure(rng, cubes, camera), camera, cubes)
 
     def _camera(self, rng: np.random.Generator, progress: float) -> tuple[int, SingleDisperser]:

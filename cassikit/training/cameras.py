@@ -1,5 +1,6 @@
 """The cameras that measure training patches."""
 
+import copy
 import math
 from collections.abc import Sequence
 
@@ -32,11 +33,14 @@ class Cameras:
     ) -> None:
         self.camera, self.noise = camera, noise
         self.own_mask, self.any_camera = own_mask, any_camera
+        # Cameras are made and checked on the CPU, since each check would wait for a GPU.
+        self._on_cpu = camera if camera.mask.is_cpu else copy.deepcopy(camera).cpu()
 
     def draw(
         self, rng: np.random.Generator, batch: int, height: int, width: int, wrap: bool
     ) -> SingleDisperser:
-        shifts, wavelengths, gain = self.camera.shifts.tolist(), self.camera.wavelengths, self.camera.gain
+        whole = self._on_cpu
+        shifts, wavelengths, gain = whole.shifts.tolist(), whole.wavelengths, whole.gain
         if self.any_camera and rng.random() < 0.4:
             bands = round(math.exp(rng.uniform(*np.log(ANY_BANDS))))
             step = (
@@ -46,14 +50,14 @@ class Cameras:
             first = rng.uniform(ANY_GRID[0], ANY_GRID[-1] - span)
             shifts, gain = (step * np.arange(bands)).tolist(), None
             wavelengths = tuple(np.linspace(first, first + span, bands))
-        masks = torch.stack([self._mask(rng, height, width) for _ in range(batch)]).to(self.camera.mask)
+        masks = torch.stack([self._mask(rng, height, width) for _ in range(batch)]).to(whole.mask)
         drawn = SingleDisperser(
             masks, len(shifts), shifts=shifts, gain=gain, wavelengths=wavelengths, wrap=wrap
         )
         if self.any_camera and rng.random() < 0.1:
             valid = rng.random((batch, *drawn.frame_shape)) > rng.uniform(0, 0.08)
-            return drawn.replace(valid=torch.from_numpy(valid).to(masks))
-        return drawn
+            drawn = drawn.replace(valid=torch.from_numpy(valid).to(masks))
+        return drawn.to(self.camera.mask.device)
 
     def measure(self, rng: np.random.Generator, cubes: Tensor, camera: SingleDisperser) -> Tensor:
         """The frames of these cubes. Noise comes from torch's own generator."""
@@ -93,7 +97,7 @@ class Cameras:
         """One `(1 or B, H, W)` mask."""
         if self.own_mask:
             top, left = rng.integers(np.array(self.camera.scene_shape) - (height, width) + 1)
-            return self.camera.plain_masks[0, :, top : top + height, left : left + width]
+            return self._on_cpu.plain_masks[0, :, top : top + height, left : left + width]
         style = rng.random()
         if style < 0.25:
             feature = rng.choice([1, 1, 1, 2])

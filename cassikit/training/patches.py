@@ -1,7 +1,8 @@
 """Cutting and augmenting training patches."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import Literal, NamedTuple
 
 import numpy as np
 import torch
@@ -16,8 +17,23 @@ GENERATED_SHARE = 0.15
 DEVICE_BYTES = 4 * 2**30
 
 
+class _Draft(NamedTuple):
+    """All that is drawn at random for one patch.
+
+    Attributes:
+        cuts: parts of scenes, at the stored wavelengths.
+        tables: for each cut, the matrix that gives its new spectra. Then the knots of an overlay's outline.
+        gain: a factor for the patch, or `None` to clip it at 1.
+    """
+
+    kind: Literal["plain", "mosaic", "overlay", "print"]
+    cuts: list[Tensor]
+    tables: list[np.ndarray]
+    gain: float | None
+
+
 class Patches:
-    """Draws `(B, H, W)` patches from stored scenes.
+    """Draws batches of patches from stored scenes.
 
     Args:
         grid: the wavelengths at which the scenes are stored.
@@ -41,24 +57,37 @@ class Patches:
             for scene in (*scenes, *generated):
                 scene.values = scene.values.to(device)
 
-    def draw(self, rng: np.random.Generator, height: int, width: int, wavelengths: Sequence[float]) -> Tensor:
-        def cut(rows: int = height, columns: int = width) -> Tensor:
-            return self._spectra(rng, self._cut(rng, rows, columns), np.array(wavelengths))
+    def draw(
+        self, rng: np.random.Generator, count: int, height: int, width: int, wavelengths: Sequence[float]
+    ) -> Tensor:
+        """`(count, B, H, W)` patches. All are drafted first, so that one copy takes their tables to a GPU."""
+        drafts = [self._draft(rng, height, width, np.array(wavelengths)) for _ in range(count)]
+        tables = iter(_send([table for draft in drafts for table in draft.tables], self.device))
+        return torch.stack([_compose(draft, tables, height, width) for draft in drafts])
+
+    def _draft(self, rng: np.random.Generator, height: int, width: int, wavelengths: np.ndarray) -> _Draft:
+        cuts, tables = [], []
+
+        def cut(rows: int = height, columns: int = width) -> None:
+            cuts.append(self._cut(rng, rows, columns))
+            tables.append(self._mixing(rng, wavelengths))
 
         choice = rng.random()
+        if not self.varied and choice >= 0.5 and min(height, width) >= 2:
+            for _ in range(4):
+                cut((height + 1) // 2, (width + 1) // 2)
+            return _Draft("mosaic", cuts, tables, 1)
+        cut()
         if not self.varied:
-            if choice < 0.5 or min(height, width) < 2:
-                return cut()
-            rows, columns = (height + 1) // 2, (width + 1) // 2
-            halves = [torch.cat([cut(rows, columns), cut(rows, columns)], 2) for _ in range(2)]
-            return torch.cat(halves, 1)[:, :height, :width]
-        patch = cut()
-        if choice < 0.25:  # One scene in front of another, along a random smooth outline.
-            patch = patch.lerp(cut(), torch.sigmoid(40 * self._smooth_field(rng, height, width)))
-        elif choice < 0.4:  # One scene's texture printed on another's colours.
-            texture = cut().mean(0, keepdim=True)
-            patch = patch * (texture / (texture.mean() + texture.std(correction=0) + 1e-6) + 0.1)
-        return patch * math.exp(rng.uniform(-0.5, 0.6)) if self.normalise else patch.clamp_max(1)
+            return _Draft("plain", cuts, tables, 1)
+        if choice < 0.4:
+            cut()
+        if choice < 0.25:
+            tables.append(rng.normal(size=(1, 1, 2 + height // 32, 2 + width // 32)))
+        gain = math.exp(rng.uniform(-0.5, 0.6)) if self.normalise else None
+        return _Draft(
+            "overlay" if choice < 0.25 else "print" if choice < 0.4 else "plain", cuts, tables, gain
+        )
 
     def _cut(self, rng: np.random.Generator, height: int, width: int) -> Tensor:
         """A flipped, turned and perhaps shrunken `(B, H, W)` part of one scene."""
@@ -86,8 +115,8 @@ class Patches:
         gain = 1 / scene.level if self.normalise else min(scene.peak, 1)
         return (patch.mT if transposed else patch) * gain
 
-    def _spectra(self, rng: np.random.Generator, patch: Tensor, wavelengths: np.ndarray) -> Tensor:
-        """The patch at the camera's wavelengths, perhaps with its spectra shifted and under another light."""
+    def _mixing(self, rng: np.random.Generator, wavelengths: np.ndarray) -> np.ndarray:
+        """A matrix to the camera's wavelengths, which may also shift the spectra and change the light."""
         light = np.ones(len(wavelengths))
         if self.varied and rng.random() < 0.6:
             position = np.linspace(-1, 1, len(wavelengths))
@@ -96,10 +125,31 @@ class Patches:
             light = np.exp(np.polynomial.chebyshev.chebval(position, rng.normal(0, [0, 0.35, 0.15, 0.07])))
             if rng.random() < 0.2:
                 wavelengths = wavelengths[::-1]
-        matrix = resampling_matrix(self.grid, wavelengths)
-        mixing = torch.from_numpy(matrix * (light / light.mean())[:, None]).to(patch)
-        return (mixing @ patch.flatten(1)).unflatten(1, patch.shape[1:])
+        return resampling_matrix(self.grid, wavelengths) * (light / light.mean())[:, None]
 
-    def _smooth_field(self, rng: np.random.Generator, height: int, width: int) -> Tensor:
-        knots = torch.from_numpy(rng.normal(size=(1, 1, 2 + height // 32, 2 + width // 32))).float()
-        return F.interpolate(knots.to(self.device), (height, width), mode="bicubic")[0]
+
+def _send(arrays: Sequence[np.ndarray], device: torch.device) -> list[Tensor]:
+    """The arrays as float32 on the device, in one copy."""
+    tensors = [torch.from_numpy(array).float() for array in arrays]
+    if device.type == "cpu":
+        return tensors
+    joined = torch.cat([tensor.flatten() for tensor in tensors]).to(device)
+    parts = joined.split([array.size for array in arrays])
+    return [part.view(array.shape) for part, array in zip(parts, arrays, strict=True)]
+
+
+def _compose(draft: _Draft, tables: Iterator[Tensor], height: int, width: int) -> Tensor:
+    """The `(B, H, W)` patch. It takes its own tables from the iterator."""
+    cuts = [(next(tables) @ cut.flatten(1)).unflatten(1, cut.shape[1:]) for cut in draft.cuts]
+    patch = cuts[0]
+    if draft.kind == "mosaic":
+        patch = torch.cat([torch.cat(cuts[:2], 2), torch.cat(cuts[2:], 2)], 1)[:, :height, :width]
+    elif draft.kind == "overlay":  # One scene in front of another, along a random smooth outline.
+        field = F.interpolate(next(tables), (height, width), mode="bicubic")[0]
+        patch = patch.lerp(cuts[1], torch.sigmoid(40 * field))
+    elif draft.kind == "print":  # One scene's texture printed on another's colours.
+        texture = cuts[1].mean(0, keepdim=True)
+        patch = patch * (texture / (texture.mean() + texture.std(correction=0) + 1e-6) + 0.1)
+    if draft.gain is None:
+        return patch.clamp_max(1)
+    return patch if draft.gain == 1 else patch * draft.gain
