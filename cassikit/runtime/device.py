@@ -1,8 +1,7 @@
-"""Choosing the device, the precision and whether to compile."""
+"""Choosing the device and the precision."""
 
 import os
 import platform
-import shutil
 import time
 from contextlib import AbstractContextManager
 from functools import cache
@@ -10,15 +9,12 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from torch import nn
 
 from cassikit.errors import CassiError, unknown
 from cassikit.methods.method import Method
-from cassikit.plugin.interfaces import Denoiser
 from cassikit.runtime.distributed import world_size
 
 PRECISIONS = ("auto", "fp32", "bf16")
-COMPILE_MODES = ("auto", "on", "off")
 
 
 def pick_device(name: str = "auto") -> torch.device:
@@ -41,6 +37,8 @@ def pick_device(name: str = "auto") -> torch.device:
 def describe_device(device: torch.device) -> str:
     if device.type == "cuda":
         return torch.cuda.get_device_name(device)
+    if device.type != "cpu":
+        return f"{platform.machine()} {device.type.upper()}"
     threads, vectors = torch.get_num_threads(), torch.backends.cpu.get_cpu_capability()
     return f"{platform.machine()} CPU ({vectors}), {threads} thread{'s' * (threads > 1)}"
 
@@ -57,30 +55,6 @@ def pick_precision(name: str, device: torch.device, method: Method, training: bo
 
 def autocast(precision: str, device: torch.device) -> AbstractContextManager[Any]:
     return torch.autocast(device.type, torch.bfloat16, enabled=precision == "bf16")
-
-
-def compile_denoisers(method: Method, mode: str, device: torch.device, long_job: bool = False) -> bool:
-    """Compile the denoisers in place, or the whole network if it has none, and say whether it did.
-
-    Stages share their code, so this compiles once. `auto` does so for long jobs on a GPU alone, since on
-    the CPU the fused kernels need no waiting. On a GPU, `on` also records CUDA graphs.
-    """
-    if mode not in COMPILE_MODES:
-        raise unknown("compile mode", mode, COMPILE_MODES)
-    on_gpu = device.type == "cuda"
-    has_compiler = any(map(shutil.which, (os.environ.get("CXX", "g++"), "clang++", "cl")))
-    if not method.learned or mode == "off" or (mode == "auto" and not (long_job and on_gpu and has_compiler)):
-        return False
-    if not has_compiler:
-        raise CassiError(
-            "--compile on needs a C++ compiler, and none was found. Install g++, or leave it out."
-        )
-    modules: list[nn.Module] = [module for module in method.modules() if isinstance(module, Denoiser)]
-    for module in modules or [method.network]:
-        module.compile(mode="reduce-overhead" if on_gpu and mode == "on" else None)
-    if on_gpu:  # One call of the method is one step, so that a stage's results outlive the next stage.
-        method.register_forward_pre_hook(lambda *_: torch.compiler.cudagraph_mark_step_begin())
-    return True
 
 
 @cache

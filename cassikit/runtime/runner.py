@@ -10,8 +10,10 @@ from torch import Tensor
 
 from cassikit.methods.method import Method
 from cassikit.operators.base import Operator
+from cassikit.operators.solvers import true_fp32
 from cassikit.runtime.allocator import reusing_memory
-from cassikit.runtime.device import autocast, compile_denoisers, pick_device, pick_precision
+from cassikit.runtime.compilation import Compilation
+from cassikit.runtime.device import autocast, pick_device, pick_precision
 from cassikit.runtime.state import evaluating
 from cassikit.runtime.tiles import reconstruct_in_strips, strip_height
 
@@ -41,9 +43,14 @@ class Runner:
         self.device = pick_device(device)
         self.precision = pick_precision(precision, self.device, method)
         self.method = method.to(self.device)
-        self.compiled = compile_denoisers(self.method, compile, self.device)
+        self._compilation = Compilation(self.method, compile, self.device)
         self.tile = tile
         self._warned = False
+
+    @property
+    def compiled(self) -> bool:
+        """Whether the method runs under `torch.compile`."""
+        return bool(self._compilation.modules)
 
     @torch.no_grad()
     def __call__(self, y: Tensor, operator: Operator, unknown_units: bool = False) -> Tensor:
@@ -67,8 +74,8 @@ class Runner:
         )
 
         def reconstruct(frames: Tensor, camera: Operator) -> Tensor:
-            with evaluating(self.method), autocast(self.precision, self.device):
-                return self.method(frames, camera, level).float().cpu()
+            with evaluating(self.method), true_fp32(), autocast(self.precision, self.device):
+                return self._compilation.step(lambda: self.method(frames, camera, level)).float().cpu()
 
         upright = operator.upright()
         height = self.tile or strip_height(self.method, upright, len(y))

@@ -10,8 +10,10 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 
 from cassikit.methods.method import Method
+from cassikit.operators.solvers import true_fp32
 from cassikit.runtime import distributed
-from cassikit.runtime.device import autocast, compile_denoisers, pick_device, pick_precision
+from cassikit.runtime.compilation import Compilation
+from cassikit.runtime.device import autocast, pick_device, pick_precision
 from cassikit.runtime.recompute import recompute_denoisers
 from cassikit.runtime.runner import Runtime
 from cassikit.training.batches import Batch
@@ -44,8 +46,8 @@ class Learner:
         self.averaging = AveragedModel(method, use_buffers=True).requires_grad_(False).eval()
         self.averaging.n_averaged.fill_(1)  # The starting weights count, so that resuming needs no count.
         self.average = cast(Method, self.averaging.module)
-        compiled = compile_denoisers(method, runtime.compile, self.device, long_job=True)
-        self.compile = runtime.compile if compiled else "off"
+        self.compilation = Compilation(method, runtime.compile, self.device, long_job=True)
+        self._compile = runtime.compile
         if runtime.recompute:
             recompute_denoisers(method)
         self.parameters = [parameter for parameter in method.parameters() if parameter.requires_grad]
@@ -59,22 +61,35 @@ class Learner:
             distributed.join()
             self.module = DistributedDataParallel(self.module, find_unused_parameters=True)
 
+    @property
+    def compile(self) -> str:
+        """The compile mode that is in effect."""
+        return self._compile if self.compilation.modules else "off"
+
+    @true_fp32()
     def step(self, batch: Batch, step: int, progress: float) -> float:
         """Learn from one batch and return its loss. If that is not finite, nothing is learned: NaN."""
-        with autocast(self.precision, self.device):
-            losses = self.module(batch, progress)
-        loss = losses[-1]
-        self.optimizer.zero_grad()
-        (loss + self.recipe.early * (1 - self.recipe.toward_end(progress)) ** 2 * losses.mean()).backward()
+        last = self.compilation.step(lambda: self._find_gradients(batch, progress))
+        size = nn.utils.clip_grad_norm_(self.parameters, self.recipe.clip, foreach=True)
+        loss, norm = torch.stack([last, size]).tolist()  # One wait for the device.
         # Gradients are the same in every process, so all of them skip together.
-        if not nn.utils.clip_grad_norm_(self.parameters, self.recipe.clip, foreach=True).isfinite():
+        if not math.isfinite(norm):
             return math.nan
         for group in self.optimizer.param_groups:
             group["lr"] = self.recipe.rate_at(progress, step)
         self.optimizer.step()
         self.averaging.multi_avg_fn = get_ema_multi_avg_fn(self.recipe.ema_at(step))
         self.averaging.update_parameters(self.method)
-        return loss.item()
+        return loss
+
+    def _find_gradients(self, batch: Batch, progress: float) -> Tensor:
+        """Set the parameters' gradients, and return the last stage's loss."""
+        self.optimizer.zero_grad()
+        with autocast(self.precision, self.device):
+            losses = self.module(batch, progress)
+        loss = losses[-1]
+        (loss + self.recipe.early * (1 - self.recipe.toward_end(progress)) ** 2 * losses.mean()).backward()
+        return loss.detach()
 
     def state_dict(self) -> dict[str, Any]:
         return {name: getattr(self, name).state_dict() for name in ("method", "average", "optimizer")}

@@ -101,6 +101,7 @@ class Loop:
             return
         if improved or (learner.recipe.hold and math.isfinite(score)):
             learner.average.card |= {"step": at.step, "hours": at.seconds / 3600, "validation_psnr": score}
+            learner.average.card["compile"] = learner.compile  # Compiling may have failed since the start.
             save_weights(learner.average, self.folder.weights)
         self.folder.write_log(at.records)
         if at.seconds > 120:
@@ -128,8 +129,10 @@ class Loop:
             loss = self.learner.step(self.batches.draw(rng, self.progress), at.step, self.progress)
         seconds = time.monotonic() - start
         usual = at.seconds / at.step if at.step else 0
-        # Compiling, a pause and a sleeping machine are not charged to the budget.
-        if seconds > 20 * usual + 1 and at.step != 1:
+        # Compiling, a pause and a sleeping machine are not charged to the budget. Until some step has been
+        # charged there is no usual time, so only the very first can count as a pause.
+        paused = seconds > 20 * usual + 1 and (usual > 0 or at.step == 0)
+        if paused or self.learner.compilation.compiled_last_step:
             seconds = usual
         at.seconds += distributed.collect([seconds])[0]  # One clock for all processes.
         at.step += 1
