@@ -26,7 +26,8 @@ def gaussian_estimate(y: Tensor, operator: Operator, iterations: int) -> Tensor:
     (height, width), bands = operator.scene_shape, operator.bands
     order = torch.arange(RANK, dtype=y.dtype, device=y.device)
     cosines = band_cosines(bands, RANK, y.device).to(y).expand(len(y), -1, -1)
-    octaves = torch.where(order == 0, *y.new_tensor([GREY, COLOUR])[..., None])
+    grey, colour = y.new_tensor([GREY, COLOUR])[..., None]
+    octaves = torch.where(order == 0, grey, colour)
     variances = (octaves / (1 + (order / 2) ** 2.5))[..., None, None]
     multiple = 2 ** (len(GREY) - 1)
     taps = y.new_tensor([0.25, 0.75, 0.75, 0.25])
