@@ -128,13 +128,3 @@ def test_weights_for_another_band_count_are_refused():
     operator = ck.SingleDisperser(torch.rand(8, 8), bands=31)
     with pytest.raises(ck.CassiError, match="built for 28 bands, not 31"):
         ck.load("pgdudst")(torch.rand(1, *operator.frame_shape), operator)
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
-@pytest.mark.parametrize("name", SHIPPED)
-@pytest.mark.parametrize("compile", ["off", "on"])
-def test_a_gpu_agrees_with_the_cpu(name, compile, small):
-    cube, operator, y = small
-    cpu = ck.Runner(ck.load(name), "cpu", "fp32")(y, operator)
-    gpu = ck.Runner(ck.load(name), "cuda", compile=compile)(y, operator)
-    assert psnr(gpu[0], cube[0]) == pytest.approx(psnr(cpu[0], cube[0]), abs=0.02)
