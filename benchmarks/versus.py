@@ -4,7 +4,8 @@
     python benchmarks/versus.py --method rdluf-mixs2 --checkpoint theirs.pth --peer my_adapter:prepare
 
 The peer is a `module:function`, found beside this file or on PYTHONPATH. The function takes a `Work` and
-returns a callable that does it once. For inference, that returns the `(B, H, W)` cube.
+returns a callable that does it once. For inference, that returns the `(B, H, W)` cube. Without a peer,
+the first method stands in for it.
 """
 
 import argparse
@@ -12,6 +13,7 @@ import multiprocessing
 import pkgutil
 import resource
 import statistics
+import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -34,6 +36,7 @@ class Work:
     checkpoint: str | None
     device: str
     precision: str = "fp32"
+    compile: str = "off"
 
 
 def cassikit_command(work: Work) -> Callable[[], Any]:
@@ -61,9 +64,9 @@ def cassikit_library(work: Work) -> Callable[[], Any]:
     operator = ck.SingleDisperser(work.mask, len(work.cube)).to(device)
     frame, cube = (torch.from_numpy(array)[None].to(device) for array in (work.frame, work.cube))
     if work.training:
-        learner = Learner(method, RECIPES["paper"], ck.Runtime(work.device, work.precision, "off"))
+        learner = Learner(method, RECIPES["paper"], ck.Runtime(work.device, work.precision, work.compile))
         return lambda: learner.step(Batch(frame, operator, cube), 0, 0)
-    runner = ck.Runner(method, work.device, work.precision)
+    runner = ck.Runner(method, work.device, work.precision, work.compile)
     return lambda: runner(frame, operator)[0].numpy()
 
 
@@ -72,20 +75,25 @@ def serve(name: str, work: Work, pipe: Connection) -> None:
     while pipe.recv():
         start = time.perf_counter()
         result = once()
+        if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
+            torch.cuda.synchronize(work.device)
         seconds = time.perf_counter() - start
         pipe.send((seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20, result))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--peer", required=True)
-    parser.add_argument("--method", action="append", required=True, help="NAME or NAME:PRECISION; repeatable")
+    parser.add_argument("--peer")
+    parser.add_argument(
+        "--method", action="append", required=True, help="NAME[:PRECISION[:COMPILE]], repeatable"
+    )
     parser.add_argument("--stages", type=int)
     parser.add_argument("--checkpoint", help="the peer's weights, imported for the first method's name")
     parser.add_argument("--training", action="store_true")
     parser.add_argument("--library", action="store_true", help="also time it without the allocator settings")
     parser.add_argument("--scene", help="default: a generated one")
-    parser.add_argument("--mask", help="default: a generated one, 256×256")
+    parser.add_argument("--mask", help="default: a generated one")
+    parser.add_argument("--side", type=int, default=256, help="of the generated mask")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--turns", type=int, default=3)
     flags = parser.parse_args()
@@ -96,7 +104,9 @@ def main() -> None:
     from cassikit.data.folder import find_scenes
     from cassikit.metrics import psnr
 
-    operator = ck.SingleDisperser(ck.read(flags.mask) if flags.mask else ck.generate_mask(256, 256))
+    operator = ck.SingleDisperser(
+        ck.read(flags.mask) if flags.mask else ck.generate_mask(flags.side, flags.side)
+    )
     if flags.scene:
         scene = find_scenes(flags.scene)[0]
         cube = scene.load(operator.wavelengths, len(ck.read(scene.path)) // operator.scene_shape[0])
@@ -114,11 +124,12 @@ def main() -> None:
         flags.checkpoint,
         flags.device,
     )
-    candidates = {flags.peer: (flags.peer, base)}
+    candidates = {flags.peer: (flags.peer, base)} if flags.peer else {}
     for label in flags.method:
-        name, _, precision = label.partition(":")
+        name, *choices = label.split(":")
         checkpoint = flags.checkpoint if name == first else None
-        work = replace(base, method=name, precision=precision or "fp32", checkpoint=checkpoint)
+        settings = dict(zip(("precision", "compile"), choices, strict=False))
+        work = replace(base, method=name, checkpoint=checkpoint, **settings)
         candidates[label] = "versus:cassikit_command", work
     if flags.library:
         candidates[f"{flags.method[0]}, library"] = "versus:cassikit_library", candidates[flags.method[0]][1]
@@ -127,6 +138,7 @@ def main() -> None:
     for label, (function, work) in candidates.items():
         pipes[label], far_end = context.Pipe()
         context.Process(target=serve, args=(function, work, far_end), daemon=True).start()
+        far_end.close()  # So that a process that dies ends the wait for it.
     turns = {label: [] for label in pipes}
     for _ in range(1 + flags.turns):
         for label, pipe in pipes.items():
@@ -140,16 +152,17 @@ def main() -> None:
         + "|---" * 7
         + "|"
     )
+    peer = next(iter(turns))
     warm = {label: statistics.median(turn[0] for turn in found[1:]) for label, found in turns.items()}
     for label, found in turns.items():
         _, peak, result = found[-1]
         quality = " | "
         if not flags.training:
-            difference = np.abs(result - turns[flags.peer][-1][2]).max()
+            difference = np.abs(result - turns[peer][-1][2]).max()
             quality = (
                 f"{psnr(torch.from_numpy(result).float(), torch.from_numpy(cube)):.2f} | {difference:.1e}"
             )
-        times = f"{found[0][0]:.2f} | {warm[label]:.3f} | {warm[flags.peer] / warm[label]:.1f}×"
+        times = f"{found[0][0]:.2f} | {warm[label]:.4f} | {warm[peer] / warm[label]:.1f}×"
         print(f"| {label} | {times} | {peak:.2f} | {quality} |")
 
 
