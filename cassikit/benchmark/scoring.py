@@ -103,7 +103,7 @@ class Scorer:
                 if save_in and meter:
                     write(save_in / f"{stems[case.name]}.npy", cube.permute(1, 2, 0))
             outcomes.append(Outcome(score, gmacs, meter.peak_bytes if meter else None, pictured))
-        return facts
+        return facts | {"compiled": bool(meter and meter.runner.compiled)}
 
     def _meter(self, source: Selection) -> tuple[Meter, dict[str, Any]]:
         method = source.build(self.workload.camera.bands) if self.untrained else source.load()
@@ -112,7 +112,6 @@ class Scorer:
             "method": method.name,
             "parameters": sum(parameter.numel() for parameter in method.parameters()),
             "precision": runner.precision,
-            "compiled": runner.compiled,
             "untrained": self.untrained and method.learned,
             "spec": method.spec.model_dump(mode="json", exclude_none=True),
             "departures": departures(method.spec, source.classes),

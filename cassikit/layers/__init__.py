@@ -18,6 +18,7 @@ from cassikit.layers.inputs import cropped, rescaled, shifted_back, with_masks
 from cassikit.layers.resampling import Fold, Unfold, pad_to_multiple
 from cassikit.layers.spectra import band_cosines
 from cassikit.layers.update import KalmanUpdate
+from cassikit.operators.solvers import full_precision
 
 __all__ = [
     "ChannelNorm",
@@ -35,6 +36,7 @@ __all__ = [
     "convolve",
     "cosines",
     "cropped",
+    "full_precision",
     "gaussian_estimate",
     "gram",
     "grouped_attention",

@@ -8,6 +8,6 @@ from torch import Tensor
 
 def band_cosines(bands: int, rank: int, device: torch.device | None = None) -> Tensor:
     """The first `rank` cosines of the DCT-II as `(bands, rank)`, with peak 1. Those past `bands` are 0."""
-    order = torch.arange(rank, device=device)
-    position = (torch.arange(bands, device=device)[:, None] + 0.5) / bands
+    order = torch.arange(rank, dtype=torch.float32, device=device)
+    position = (torch.arange(bands, dtype=torch.float32, device=device)[:, None] + 0.5) / bands
     return torch.cos(math.pi * position * order) * (order < bands)

@@ -8,7 +8,7 @@ from cassikit import kernels
 from cassikit.operators.base import Operator
 from cassikit.operators.rows import row_solver
 from cassikit.operators.single import SingleDisperser
-from cassikit.operators.solvers import Solver, conjugate_gradient, diagonal_solver
+from cassikit.operators.solvers import Solver, conjugate_gradient, diagonal_solver, full_precision
 
 #: The least noise variance of a frame's pixel, and that of a dead or missing one.
 FLOOR, DEAD = 1e-4, 1e12
@@ -32,7 +32,7 @@ class KalmanUpdate:
 
     def __init__(self, y: Tensor, operator: Operator, basis: Tensor) -> None:
         self.y, self.operator, self.basis = y, operator, basis
-        with torch.autocast(y.device.type, enabled=False):
+        with full_precision(y):
             self.exposures = [
                 _Exposure(frame, camera, basis) if camera.taps() is None else _Rows(frame, camera, basis)
                 for frame, camera in operator.measurements(y)
@@ -48,7 +48,7 @@ class KalmanUpdate:
         self, images: Tensor, direction: Tensor, variances: Tensor, spectrum: Tensor
     ) -> tuple[Tensor, Tensor]:
         """The step and the score. Images are `(N, rank, H, W)`, but `variances` holds v and w."""
-        with torch.autocast(images.device.type, enabled=False):
+        with full_precision(images):
             if self.fused:
                 return _fused_update(images, direction, variances, spectrum, self)
             return self.in_torch(images, direction, variances, spectrum)

@@ -16,6 +16,8 @@ from cassikit.plugin.interfaces import Reconstructor
 
 # The typical value of a lit pixel in a cube that runs from 0 to 1.
 TYPICAL_VALUE = 0.25
+# In a scene under this share of the dispersion wide, few bands overlap, which training never shows.
+NARROW = 0.4
 
 
 class Method(nn.Module):
@@ -106,11 +108,15 @@ class Method(nn.Module):
         exposures = operator.measurements(operator.mask.new_empty(0, *operator.frame_shape))
         if not all(isinstance(camera, SingleDisperser) and camera.step for _, camera in exposures):
             return "it was trained for a single disperser"
+        _, operator = exposures[0]
+        step = operator.step or 0
+        if operator.upright().scene_shape[1] < NARROW * step * operator.bands:
+            return "it was trained for scenes that are not much narrower than the dispersion"
         if ranges["bands"][0] < ranges["bands"][1]:  # Weights that met many cameras carry over to others.
             return None
         values: dict[str, Any] = {
             "bands": [operator.bands],
-            "step": [operator.step],
+            "step": [step],
             "wavelengths": operator.wavelengths,
         }
         for name, (low, high) in ranges.items():

@@ -41,6 +41,13 @@ def true_fp32() -> Iterator[None]:
             backend.fp32_precision = setting
 
 
+@contextmanager
+def full_precision(like: Tensor) -> Iterator[None]:
+    """Compute on this tensor's device with neither autocast nor TF32, as a solver needs."""
+    with torch.autocast(like.device.type, enabled=False), true_fp32():
+        yield
+
+
 def has_float64(device: torch.device) -> bool:
     """Apple's GPUs, among others, have none."""
     return device.type in ("cpu", "cuda")

@@ -50,7 +50,14 @@ def join() -> None:
     """Connect to the other processes, once."""
     if world_size() > 1 and not dist.is_initialized():
         has_nccl = torch.cuda.is_available() and dist.is_nccl_available()
-        dist.init_process_group("cpu:gloo,cuda:nccl" if has_nccl else "gloo")
+        # The Gloo of torch 2.9 greets on standard output, where it would spoil the results.
+        output = os.dup(1)
+        os.dup2(2, 1)
+        try:
+            dist.init_process_group("cpu:gloo,cuda:nccl" if has_nccl else "gloo")
+        finally:
+            os.dup2(output, 1)
+            os.close(output)
         atexit.register(dist.destroy_process_group)
 
 

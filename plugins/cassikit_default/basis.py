@@ -9,7 +9,10 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 import cassikit as ck
-from cassikit.layers import Fold, band_cosines, pad_to_multiple
+from cassikit.layers import Fold, band_cosines, full_precision, pad_to_multiple
+
+#: A lamp is kept free of the first cosines, this many.
+BROAD = 3
 
 
 class Basis:
@@ -19,14 +22,26 @@ class Basis:
     """
 
     def __init__(self, rank: int, bands: int, like: Tensor) -> None:
-        order = torch.arange(rank).to(like)
-        self.cosines = band_cosines(bands, rank).to(like) * (1 + order.sign()).sqrt()
+        order = torch.arange(rank, dtype=like.dtype, device=like.device)
+        self.cosines = band_cosines(bands, rank, like.device).to(like) * (1 + order.sign()).sqrt()
         self.spread = 1 / (1 + order / 2)
-        self.matrix = self.cosines * self.spread
+        self.lamp, self.matrix = like.new_ones(bands), self.cosines * self.spread
+
+    def relight(self, gains: Tensor) -> None:
+        """Multiply each band by a gain. The lamp keeps a mean of 1, so the coefficients keep their range.
+
+        Its broad shape is left to the coefficients. The frame cannot tell the two apart, and on a real camera
+        a small bias in the gains would build up there from stage to stage.
+        """
+        log = (self.lamp * gains).log()
+        broad = self.cosines[:, :BROAD]
+        lamp = (log - broad @ (log @ broad) / len(log)).exp()
+        self.lamp = lamp / lamp.mean()
+        self.matrix = self.cosines * self.spread * self.lamp[:, None]
 
     def cube(self, coefficients: Tensor) -> Tensor:
         matrix = self.matrix.expand(len(coefficients), -1, -1)
-        with torch.autocast(matrix.device.type, enabled=False):
+        with full_precision(matrix):
             return torch.bmm(matrix, coefficients.flatten(2)).unflatten(2, coefficients.shape[2:])
 
     def correlate(self, cube: Tensor) -> Tensor:
@@ -57,13 +72,29 @@ class BasisUnfolding(ck.Unfolding):
         """The coefficient images after each stage."""
         raise NotImplementedError
 
+    @property
+    def fits_each_frame(self) -> bool:
+        """Whether the basis changes with the frame, so that a batch is taken one frame at a time."""
+        return False
+
     def forward(self, y: Tensor, operator: ck.Operator) -> Tensor:
-        basis = Basis(self.rank, operator.bands, y)
-        return basis.cube(deque(self.coefficients(y, operator, basis), maxlen=1)[0])
+        cubes = []
+        for frames, camera in self._groups(y, operator):
+            basis = Basis(self.rank, operator.bands, y)
+            cubes.append(basis.cube(deque(self.coefficients(frames, camera, basis), maxlen=1)[0]))
+        return torch.cat(cubes) if cubes[1:] else cubes[0]
 
     def iterates(self, y: Tensor, operator: ck.Operator) -> Iterator[Tensor]:
-        basis = Basis(self.rank, operator.bands, y)
-        return map(basis.cube, self.coefficients(y, operator, basis))
+        runs = []
+        for frames, camera in self._groups(y, operator):
+            basis = Basis(self.rank, operator.bands, y)
+            runs.append(map(basis.cube, self.coefficients(frames, camera, basis)))
+        return map(torch.cat, zip(*runs, strict=True)) if runs[1:] else runs[0]
+
+    def _groups(self, y: Tensor, operator: ck.Operator) -> list[tuple[Tensor, ck.Operator]]:
+        if len(y) == 1 or not self.fits_each_frame:
+            return [(y, operator)]
+        return [(frame[None], _camera_of(operator, index)) for index, frame in enumerate(y)]
 
     def add_camera_layers(self, width: int) -> None:
         self.of_mask, self.of_camera = Fold(1, width), nn.Linear(4, width, bias=False)
@@ -77,3 +108,9 @@ class BasisUnfolding(ck.Unfolding):
         described = self.of_camera(operator.mask.new_tensor(facts))[:, None, None]
         mask = pad_to_multiple(operator.masks.mean(1, keepdim=True) - 0.5, 2)
         return self.of_mask(mask).to(described) + described
+
+
+def _camera_of(operator: ck.Operator, index: int) -> ck.Operator:
+    """One frame's camera, where each frame of a batch may have its own mask and dead pixels."""
+    camera, valid = operator.remasked(lambda masks: masks[index % len(masks), None]), operator.valid
+    return camera if valid is None or valid.ndim < 3 else camera.replace(valid=valid[index % len(valid)])

@@ -19,6 +19,7 @@ from cassikit.layers import (
     FeedForward,
     Hourglass,
     affine,
+    full_precision,
     pad_to_multiple,
     rescaled,
     shifted_back,
@@ -153,7 +154,7 @@ class LRDUN(ck.Unfolding):
         in_cube = (torch.arange(images.shape[1], device=y.device) < self.rank).to(y.dtype)[:, None]
 
         def exact(left: Tensor, right: Tensor) -> Tensor:
-            with torch.autocast(y.device.type, enabled=False):
+            with full_precision(y):
                 return left @ right
 
         def cube() -> Tensor:

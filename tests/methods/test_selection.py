@@ -199,7 +199,7 @@ def test_default_is_chosen_beyond_its_training_since_it_still_wins(bands, step, 
 
 @pytest.mark.parametrize(
     ("kind", "shape", "expected"),
-    [("dual-disperser", (8, 64), "gap-tv"), ("multi-shot", (2, 8, 8), "default")],
+    [("dual-disperser", (8, 64), "gap-tv"), ("multi-shot", (2, 8, 64), "default")],
 )
 def test_weights_are_chosen_only_for_a_camera_that_shears(kind, shape, expected):
     assert (
@@ -225,3 +225,8 @@ assert settings() == before
 
 def test_a_mask_per_band_with_no_dispersion_is_a_dual_disperser():
     assert ck.Selection().load_for(ck.SingleDisperser(torch.rand(28, 8, 8), step=0)).name == "gap-tv"
+
+
+def test_a_scene_far_narrower_than_its_dispersion_gets_a_classical_method():
+    assert ck.Selection().load_for(ck.SingleDisperser(torch.rand(68, 20), 64, 3)).name == "gap-tv"
+    assert ck.Selection().load_for(ck.SingleDisperser(torch.rand(68, 20), 28, 2, "down")).name == "default"

@@ -1,0 +1,79 @@
+"""Finding the scene's lamp in its frame: one gain for each band, which a smooth basis cannot express."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+import cassikit as ck
+from cassikit_default.basis import Basis
+
+#: About this many pixels are fitted in a stage, as pairs of neighbouring rows spread over the frame.
+PIXELS = 20_000
+#: The side of the squares over which the instrument is averaged.
+SMOOTHING = 4
+#: Each pixel is taken less this share of the one a step to its left, which sums much the same light.
+WHITENING = 0.5
+#: With about this many pixels for each band, or fewer, the residual is no mere noise, and is trusted less.
+FEW_PIXELS = 200
+#: The spread that is expected of the changes' second differences from band to band.
+BEND = 0.1
+#: The spread that is expected of a gain's change in one stage, and the limits of that change.
+SPREAD, LEAST, MOST = 0.1, 0.4, 5.0
+
+
+@torch.no_grad()
+def band_gains(y: Tensor, operator: ck.Operator, basis: Basis, coefficients: Tensor, turn: int) -> Tensor:
+    """The factors by which one estimate's bands best explain its frame, as `(B,)`.
+
+    Differences between rows keep the mask's pattern and lose most of the scene. The estimate has absorbed
+    some of the frame's noise, which would bias least squares towards 0. So a smoothed estimate serves as an
+    instrumental variable. Each `turn` takes other rows.
+    """
+    height, width = operator.scene_shape
+    stride = max(1, round(height * width / PIXELS))
+    upper, lower = slice(turn % stride, height - 1, stride), slice(turn % stride + 1, height, stride)
+    coarse = F.avg_pool2d(coefficients, SMOOTHING, ceil_mode=True)
+    smooth = F.interpolate(coarse, scale_factor=SMOOTHING, mode="bilinear")[..., :height, :width]
+    above, below, plain = (
+        basis.cube(part)
+        for part in (coefficients[:, :, upper], coefficients[:, :, lower], smooth[:, :, upper])
+    )
+    parts = []
+    for frame, camera in operator.measurements(y):
+        top, bottom = camera.rows(upper), camera.rows(lower)
+        if top is None or bottom is None or not above.numel() or frame.shape[2] < 2:
+            continue
+        counts = bottom.keep_valid(top.keep_valid(torch.ones_like(frame[:, upper])))
+        lag = min(max(1, round(camera.step or 1)), frame.shape[2] - 1)
+        bands = top.disperse(bottom.masks * below - top.masks * above)[0]
+        instrument = top.disperse((bottom.masks - top.masks) * plain)[0]
+        residual = frame[:, lower] - frame[:, upper] - bands.sum(0)
+        counts = (counts[..., lag:] * counts[..., :-lag]).flatten(1)
+        parts.append(_whitened(torch.cat([instrument, bands, residual]), lag) * counts)
+    if not parts:
+        return y.new_ones(operator.bands)
+    gains = (1 + _two_stage_least_squares(*torch.cat(parts, 1).split(operator.bands))).clamp_min(1e-3)
+    return (gains / gains.mean()).clamp(LEAST, MOST)
+
+
+def _two_stage_least_squares(instrument: Tensor, bands: Tensor, residual: Tensor) -> Tensor:
+    """The changes c for which `c @ bands` best explains the residual, as far as the instrument sees it."""
+
+    identity = torch.ones_like(bands[:, 0]).diag_embed()
+
+    def inverse(matrix: Tensor) -> Tensor:
+        scale = matrix.diagonal().mean() + 1e-20
+        return torch.linalg.inv_ex(matrix / scale + 1e-5 * identity).inverse / scale
+
+    seen = instrument @ bands.T
+    weighted = seen.T @ inverse(instrument @ instrument.T)
+    noise = residual.square().mean() * (1 + FEW_PIXELS * len(bands) / bands.shape[1])
+    # A real frame's pattern is shallower than its mask's in every band, so a common change costs nothing.
+    penalty = (identity - 1 / len(bands)) / SPREAD**2
+    bends = identity.diff(n=2, dim=0)
+    penalty = penalty + bends.T @ bends / BEND**2
+    return inverse(weighted @ seen + noise * penalty) @ weighted @ (instrument @ residual[0])
+
+
+def _whitened(planes: Tensor, lag: int) -> Tensor:
+    return planes[..., lag:].add(planes[..., :-lag], alpha=-WHITENING).flatten(1)
