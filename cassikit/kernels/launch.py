@@ -104,11 +104,14 @@ class _Pool:
         threads = torch.get_num_threads()
         with self.lock:
             self.started, before = True, numba.get_num_threads()
-            numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))  # type: ignore[attr-defined]
+            wanted = min(threads, numba.config.NUMBA_NUM_THREADS)  # type: ignore[attr-defined]
+            if wanted != before:
+                numba.set_num_threads(wanted)
             try:
                 compiled(*arguments)
             finally:
-                numba.set_num_threads(before)
+                if wanted != before:
+                    numba.set_num_threads(before)
                 if torch.get_num_threads() != threads:  # Starting the pool resets OpenMP's count.
                     torch.set_num_threads(threads)
 

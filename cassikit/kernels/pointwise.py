@@ -7,12 +7,23 @@ from typing import Any
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from cassikit.kernels import Kernel, check, require
-from cassikit.kernels.launch import empty, flat_pixels, inlined, kernel, per_worker, to_image
+from cassikit.kernels.launch import empty, flat_pixels, inlined, kernel, per_worker, to_image, to_pixels
 from cassikit.kernels.matmul import PANEL, multiply, panels, read_rows, round_up, share, write_rows
-from cassikit.kernels.simd import LANES, if_less, load, load_first, store, store_first
+from cassikit.kernels.simd import (
+    LANES,
+    first_of,
+    if_less,
+    load,
+    load_first,
+    load_one,
+    splat,
+    store,
+    store_first,
+)
 from cassikit.kernels.tiles import normalise
 
 #: The pixels in one piece of work.
@@ -55,6 +66,27 @@ class Gram(Kernel):
 
     def backward(self, grad: Tensor, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
         return _affine(b, grad), _affine(a, grad.mT)
+
+
+class Moments(Kernel):
+    """The sums behind `layers.cosines`, in one pass."""
+
+    def forward(self, pair: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
+        batch, channels, height, width = check(pair, None, None, None, None)
+        check(weights, batch, 1, height, width)
+        half = channels // 2
+        require(channels == 2 * half)
+        pitch = round_up(half + round_up(half), LANES)
+        sums, squares = per_worker(batch, half, round_up(half)).zero_(), per_worker(batch, pitch).zero_()
+        scratch = per_worker(2, max(BLOCK, half) * pitch)
+        _moments(scratch, flat_pixels(pair), flat_pixels(weights), half, sums.flatten(2), squares)
+        return sums.sum(0)[..., :half], squares.sum(0)[:, :channels]
+
+    def backward(self, of_products: Tensor, of_squares: Tensor, pair: Tensor, weights: Tensor) -> Any:
+        corner = F.pad(of_products, (of_products.shape[1], 0, 0, of_products.shape[1]))
+        unweighted = to_pixels(_affine(pair, corner + corner.mT + torch.diag_embed(2 * of_squares)))
+        of_weights = (unweighted * to_pixels(pair)).sum(3)[:, None] / 2
+        return to_image(unweighted * to_pixels(weights)), of_weights
 
 
 def _affine(
@@ -148,3 +180,26 @@ def _gram(worker: int, scratch: Any, a: Any, b: Any, channels: int, outputs: int
         # Summing block by block keeps the rounding error small over millions of pixels.
         multiply(a[start * channels :], 1, channels, rows, pitch, part, pitch, channels, pitch, size, False)
         write_rows(part, 0, pitch, channels, sums[worker, n], sums[worker, n], 0, pitch)
+
+
+@kernel
+def _moments(
+    worker: int, scratch: Any, pixels: Any, weights: Any, half: int, sums: Any, squares: Any
+) -> None:
+    (batch, pitch), wide = squares.shape[1:], sums.shape[2] // half
+    count, rows, part = len(weights) // batch, scratch[worker, 0], scratch[worker, 1]
+    blocks = -(-count // BLOCK)
+    for piece in share(batch * blocks, worker, len(scratch)):
+        n, first = piece // blocks, piece % blocks * BLOCK
+        size, start = min(BLOCK, count - first), n * count + first
+        read_rows(pixels, start * 2 * half, 2 * half, size, rows, 0, pitch)
+        for j in range(0, pitch, LANES):
+            energy = splat(0)
+            for p in range(size):
+                value = load(rows, p * pitch + j)
+                weighted = value * load_one(weights, start + p)
+                energy += weighted * value
+                store(rows, p * pitch + j, first_of(half - j, weighted, value))
+            store(squares[worker, n], j, load(squares[worker, n], j) + energy)
+        multiply(rows, 1, pitch, rows[half:], pitch, part, wide, half, wide, size, False)
+        write_rows(part, 0, wide, half, sums[worker, n], sums[worker, n], 0, wide)

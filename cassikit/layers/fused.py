@@ -48,10 +48,19 @@ def cosines(pair: Tensor, weights: Tensor | None = None) -> Tensor:
 
     `weights`, `(N, 1, H, W)`, first multiplies both halves.
     """
-    q, k = pair.to(torch.promote_types(pair.dtype, torch.float32)).chunk(2, 1)
-    q, k = (q, k) if weights is None else (q * weights, k * weights)
-    q_scale, k_scale = (half.square().sum((2, 3)).clamp_min(1e-24).rsqrt() for half in (q, k))
-    return gram(q, k) * q_scale[:, :, None] * k_scale[:, None]
+    pair = pair.to(torch.promote_types(pair.dtype, torch.float32))
+    products, squares = _moments(
+        pair, torch.ones_like(pair[:, :1]) if weights is None else weights.to(pair).square()
+    )
+    q_scale, k_scale = squares.clamp_min(1e-24).rsqrt().chunk(2, 1)
+    return products * q_scale[:, :, None] * k_scale[:, None]
+
+
+@kernels.accelerated("cassikit.kernels.pointwise:Moments")
+def _moments(pair: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
+    """Weighted sums over the pixels: of the products of the two halves, and of each channel's squares."""
+    weighted = pair * weights
+    return gram(weighted.chunk(2, 1)[0], pair.chunk(2, 1)[1]), (weighted * pair).sum((2, 3))
 
 
 def separable(
