@@ -1,13 +1,15 @@
 """One optimisation step, and the state that it changes."""
 
+import copy
 import math
+from collections import defaultdict
 from itertools import islice
-from typing import Any, cast
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
-from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
+from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from cassikit.methods.method import Method
 from cassikit.operators.solvers import true_fp32
@@ -43,9 +45,15 @@ class Learner:
         self.recipe, self.device = recipe, pick_device(runtime.device)
         self.precision = pick_precision(runtime.precision, self.device, method, training=True)
         self.method = method.to(self.device).train()
-        self.averaging = AveragedModel(method, use_buffers=True).requires_grad_(False).eval()
-        self.averaging.n_averaged.fill_(1)  # The starting weights count, so that resuming needs no count.
-        self.average = cast(Method, self.averaging.module)
+        self.average = copy.deepcopy(method).requires_grad_(False).eval()
+        # `AveragedModel` would walk both models in every step, which is slow for so many small tensors.
+        self._averaged: dict[bool, tuple[list[Tensor], list[Tensor]]] = defaultdict(lambda: ([], []))
+        for mean, current in zip(
+            self.average.state_dict().values(), method.state_dict().values(), strict=True
+        ):
+            means, currents = self._averaged[mean.is_floating_point()]
+            means.append(mean)
+            currents.append(current)
         self.compilation = Compilation(method, runtime.compile, self.device, long_job=True)
         self._compile = runtime.compile
         if runtime.recompute:
@@ -78,8 +86,8 @@ class Learner:
         for group in self.optimizer.param_groups:
             group["lr"] = self.recipe.rate_at(progress, step)
         self.optimizer.step()
-        self.averaging.multi_avg_fn = get_ema_multi_avg_fn(self.recipe.ema_at(step))
-        self.averaging.update_parameters(self.method)
+        for is_float, tensors in self._averaged.items():  # Counters are copied.
+            get_ema_multi_avg_fn(self.recipe.ema_at(step) if is_float else 0.0)(*tensors, step)
         return loss
 
     def _find_gradients(self, batch: Batch, progress: float) -> Tensor:
