@@ -83,7 +83,8 @@ def test_compare_keeps_the_finished_runs(cli, interrupt):
 def test_an_earlier_result_stays_whole(interrupt, command):
     Path("out").mkdir()
     Path(command[-1]).write_text("earlier")
-    interrupt(*command)
+    # In torch 2.9 this import writes a file of its own.
+    interrupt(*command, prelude="import torch._dynamo")
     assert [file.read_text() for file in Path("out").glob("[!.]*")] == ["earlier"]
 
 

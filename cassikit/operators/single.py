@@ -123,7 +123,7 @@ class SingleDisperser(Operator):
 
     def taps(self) -> Tensor:
         shear = self._shear()
-        moves = torch.arange(0, self.prism.reach + 1, self.stride, device=self.shifts.device)[:, None]
+        moves = torch.arange(self.prism.reach + 1, device=self.shifts.device)[:: self.stride, None]
         return torch.stack([(moves == shear.offsets + t) * tap for t, tap in enumerate(shear.taps)]).sum(0)
 
     def widened(self) -> Self:

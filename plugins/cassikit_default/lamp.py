@@ -32,7 +32,7 @@ def band_gains(y: Tensor, operator: ck.Operator, basis: Basis, coefficients: Ten
     height, width = operator.scene_shape
     stride = max(1, round(height * width / PIXELS))
     upper, lower = slice(turn % stride, height - 1, stride), slice(turn % stride + 1, height, stride)
-    coarse = F.avg_pool2d(coefficients, SMOOTHING, ceil_mode=True)
+    coarse = F.avg_pool2d(coefficients, SMOOTHING, ceil_mode=True, count_include_pad=False)
     smooth = F.interpolate(coarse, scale_factor=SMOOTHING, mode="bilinear")[..., :height, :width]
     above, below, plain = (
         basis.cube(part)
