@@ -12,6 +12,7 @@ from .data.generated import generate_scene as generate_scene
 from .errors import CassiError as CassiError
 from .files.arrays import read as read
 from .files.arrays import write as write
+from .files.sources import read_provenance as read_provenance
 from .importing.convert import Published as Published
 from .importing.convert import import_weights as import_weights
 from .importing.renaming import Renamer as Renamer

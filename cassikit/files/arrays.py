@@ -1,7 +1,7 @@
 """Reading and writing frames, masks and cubes."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,7 +14,7 @@ from cassikit.files.atomic import atomic
 from cassikit.files.outputs import Output, check_suffix, claim
 from cassikit.files.sources import PathLike, Source, label, load
 from cassikit.files.stored import FIRST, LAST, Stored, full_range, times
-from cassikit.files.writers import WRITERS
+from cassikit.files.writers import WRITERS, provenance_text
 from cassikit.limits import check_cube_size
 
 logger = logging.getLogger(__name__)
@@ -109,7 +109,12 @@ def check_finite(values: NDArray[Any], name: str, remedy: str = "Replace them wi
 
 
 def write(
-    path: PathLike, array: ArrayLike, wavelengths: Sequence[float] | None = None, *, force: bool = False
+    path: PathLike,
+    array: ArrayLike,
+    wavelengths: Sequence[float] | None = None,
+    *,
+    provenance: Mapping[str, str] | None = None,
+    force: bool = False,
 ) -> None:
     """Write an image or a cube as float32. If the write fails, an earlier file stays whole.
 
@@ -117,6 +122,8 @@ def write(
         path: the file, whose suffix names the format.
         array: `(H, W)` or `(H, W, B)`.
         wavelengths: one per band, in nm. Every format but `.npy` keeps them.
+        provenance: what made the cube, such as its `camera`, `method`, `weights` and `version`. Every format
+            but `.npy` keeps it, for `read_provenance`. Of an absolute path, only the last name is kept.
         force: let an ENVI header's data replace a file that cassikit did not make.
 
     Raises:
@@ -138,7 +145,7 @@ def write(
             "and one wavelength per band."
         )
     with claim(outputs, force=force), atomic(path) as scratch:
-        WRITERS[Path(path).suffix.lower()](scratch, values, listed)
+        WRITERS[Path(path).suffix.lower()](scratch, values, listed, provenance_text(provenance))
 
 
 def array_files(path: PathLike, purpose: str = "", named: bool = True) -> list[Output]:

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cassikit.errors import CassiError
-from cassikit.files.stored import Stored, check_claimed_size, times
+from cassikit.files.stored import PROVENANCE, Stored, check_claimed_size, times
 from cassikit.files.units import physical
 from cassikit.files.wavelengths import from_band_names, stated_wavelengths
 
@@ -96,6 +96,11 @@ def read_envi(header: Path, data: Path | None = None) -> Stored:
     return Stored(values, wavelengths, labelled=True, bad_bands=tuple(bad))
 
 
+def envi_provenance(header: Path) -> str:
+    """The JSON that `write_envi` was given."""
+    return f"{{{_read_header(header).get(PROVENANCE, '')}}}"
+
+
 def _read_header(header: Path) -> dict[str, Any]:
     from spectral.io import envi
 
@@ -135,7 +140,9 @@ def _check_length(data: Path, header: Path, shape: Sequence[int], itemsize: int,
         logger.warning("%s: %s. The last are left out; check the 'header offset'.", data, sizes)
 
 
-def write_envi(header: Path, values: NDArray[Any], wavelengths: Sequence[float] | None) -> None:
+def write_envi(
+    header: Path, values: NDArray[Any], wavelengths: Sequence[float] | None, provenance: str
+) -> None:
     """Write float32 band by band, with the data in a `.img` file beside the header."""
     from spectral.io import envi
 
@@ -144,6 +151,8 @@ def write_envi(header: Path, values: NDArray[Any], wavelengths: Sequence[float] 
     fields |= {"description": _OURS, "header offset": 0, "data type": 4, "interleave": "bsq", "byte order": 0}
     if wavelengths is not None:
         fields |= {"wavelength units": "nm", "wavelength": list(wavelengths)}
+    if provenance:  # Braces mark a list in a header, so the JSON goes without any.
+        fields[PROVENANCE] = provenance[1:-1].replace("{", r"\u007b").replace("}", r"\u007d")
     envi.write_envi_header(str(header), fields)
     with header.with_suffix(DATA_SUFFIXES[0]).open("wb") as stream:
         for band in np.moveaxis(cube, 2, 0):

@@ -38,6 +38,20 @@ def read_mat(path: Path, name: str | None, ranks: Collection[int]) -> Stored:
     return pick(path, shapes, load, name, ranks, minor)
 
 
+def mat_text(path: Path, name: str) -> str:
+    """The text in a variable, which is empty if there is no such variable."""
+    from scipy.io import matlab
+
+    if matlab.matfile_version(str(path))[0] < 2:
+        return str(matlab.loadmat(path, variable_names=[name], squeeze_me=True).get(name, ""))
+    import h5py
+
+    with h5py.File(path, "r") as file:
+        if isinstance(item := file.get(name), h5py.Dataset) and item.dtype == np.uint16:
+            return item[()].astype("<u2").tobytes().decode("utf-16-le", "replace")
+        return str(file.attrs.get(name, ""))
+
+
 def _arrays(path: Path, names: list[str] | None) -> dict[str, Any]:
     """The numeric arrays in these variables, or in all."""
     from scipy.io import loadmat

@@ -1,18 +1,20 @@
 """From what a user names, a path or an array, to stored values."""
 
+import json
 import os
 from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from cassikit.errors import CassiError
 from cassikit.files import envi, matlab, variables
-from cassikit.files.images import IMAGE_SUFFIXES, read_band_folder, read_image
+from cassikit.files.images import IMAGE_SUFFIXES, TIFF_SUFFIXES, read_band_folder, read_image
 from cassikit.files.pixels import grey
-from cassikit.files.stored import FIRST, LAST, Stored, reading, times
+from cassikit.files.stored import FIRST, LAST, PROVENANCE, Stored, reading, times
 from cassikit.files.text import TEXT_SUFFIXES, read_text
 
 PathLike = str | os.PathLike[str]
@@ -76,6 +78,64 @@ def load(source: Source, role: str, ranks: Collection[int]) -> Stored:
     return replace(stored, values=values)
 
 
+def read_provenance(path: PathLike) -> dict[str, str]:
+    """Read what made a cube, without reading the cube.
+
+    Args:
+        path: the cube's file.
+
+    Returns:
+        What `write` was given, such as the `camera`, `method`, `weights` and `version`. It is empty if the
+        file records nothing, as a `.npy` file never does.
+
+    Raises:
+        CassiError: if the file is missing or damaged.
+
+    Examples:
+        >>> ck.write("made.h5", np.ones((4, 6, 2)), provenance={"camera": "/home/ada/camera.toml"})
+        >>> read_provenance("made.h5")
+        {'camera': 'camera.toml'}
+    """
+    file = _existing(path)[0]
+    with reading(file):
+        text = _provenance_text(file)
+    try:
+        return {key: str(value) for key, value in json.loads(text).items()}
+    except (TypeError, ValueError, AttributeError):  # Nothing, or another program's field of that name.
+        return {}
+
+
+def _provenance_text(path: Path) -> Any:
+    suffix = path.suffix.lower()
+    if path.is_dir():
+        return None
+    if suffix == ".npz":
+        with np.load(path, allow_pickle=False) as arrays:
+            return str(arrays.get(PROVENANCE))
+    if suffix == ".mat":
+        return matlab.mat_text(path, PROVENANCE)
+    if suffix in _NAMED:
+        import h5py
+
+        with h5py.File(path, "r") as file:
+            return file.attrs.get(PROVENANCE)
+    if suffix in TIFF_SUFFIXES:
+        import tifffile
+
+        with tifffile.TiffFile(path) as tiff:
+            return (tiff.shaped_metadata or [{}])[0].get(PROVENANCE)
+    headers = [file for file in files_of(path) if file.suffix.lower() == ".hdr"]
+    return envi.envi_provenance(headers[0]) if headers else None
+
+
+def _existing(source: PathLike) -> tuple[Path, list[str]]:
+    path, tags = _split(source)
+    with reading(path):
+        if not path.exists():
+            raise CassiError(f"{path}: no such file. Check the path.")
+    return path, tags
+
+
 def _split(source: PathLike) -> tuple[Path, list[str]]:
     """Part `cube.h5:data:bands-first` into the file and its tags. A file's own name may hold colons."""
     text = os.fspath(source)
@@ -87,12 +147,10 @@ def _split(source: PathLike) -> tuple[Path, list[str]]:
 
 
 def _open(source: PathLike, ranks: Collection[int]) -> Stored:
-    path, tags = _split(source)
+    path, tags = _existing(source)
     axis = _AXES[tags.pop()] if tags and tags[-1] in _AXES else None
     name, suffix = ":".join(tags) or None, path.suffix.lower()
     with reading(path):
-        if not path.exists():
-            raise CassiError(f"{path}: no such file. Check the path.")
         if suffix in _NAMED and not path.is_dir():
             stored = _NAMED[suffix](path, name, ranks)
         elif name:

@@ -15,6 +15,8 @@ from cassikit.errors import CassiError
 from cassikit.limits import MAX_SIDE, MAX_VOXELS
 
 FIRST, LAST = 0, 2
+#: The variable, attribute or header field that says what made a cube. It holds a JSON object of text.
+PROVENANCE = "provenance"
 
 
 @dataclass(frozen=True)
