@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,10 +13,10 @@ from cassikit.errors import CassiError
 from cassikit.files import envi
 from cassikit.files.atomic import atomic
 from cassikit.files.outputs import Output, check_suffix, claim
-from cassikit.files.sources import PathLike, Source, label, load
+from cassikit.files.sources import PathLike, Source, label, load, sigma_of
 from cassikit.files.stored import FIRST, LAST, Stored, full_range, times
 from cassikit.files.writers import WRITERS, provenance_text
-from cassikit.limits import check_cube_size
+from cassikit.limits import MAX_VOXELS, check_cube_size
 
 logger = logging.getLogger(__name__)
 
@@ -30,19 +31,50 @@ class Cube(NamedTuple):
     wavelengths: tuple[float, ...] | None
 
 
+class Series:
+    """A cube or a time series of cubes, in the file's own units. Its frames are read one at a time.
+
+    Attributes:
+        shape: `(H, W, B)` for a cube, and `(T, H, W, B)` for a series.
+        frames: how many cubes there are.
+        wavelengths: in nm, if the file has them.
+    """
+
+    def __init__(self, source: Source, role: str = "cube") -> None:
+        self._name = label(source, role)
+        self._stored = load(source, role, (3,), series=True)
+        self._first, self.wavelengths = _as_cube(_frame(self._stored, 0), self._name, counts=True)
+        self.shape = (*self._stored.values.shape[:-3], *self._first.shape)
+        self.frames = self.shape[0] if len(self.shape) == 4 else 1
+
+    def frame(self, number: int) -> Floats:
+        """One `(H, W, B)` cube."""
+        if number == 0:
+            return self._first
+        return _as_cube(_frame(self._stored, number), self._name, counts=True).values
+
+    def values(self) -> Floats:
+        """All the values, in memory."""
+        return self._first if self.frames == 1 else _stacked(self._stored, self._name)
+
+
 def read(path: PathLike) -> Floats:
-    """Read a frame, a mask or a cube, in the file's own units. A folder of band images runs from 0 to 1.
+    """Read a frame, a mask, a cube or a time series, in the file's own units.
+
+    A folder of band images runs from 0 to 1.
 
     Args:
         path: a file or a folder. `file.mat:name` picks one of several arrays.
 
     Returns:
-        A float32 array, `(H, W)` or `(H, W, B)`.
+        A float32 array, `(H, W)`, `(H, W, B)` or `(T, H, W, B)`.
 
     Raises:
         CassiError: if the file is damaged, or is ambiguous.
     """
-    stored = load(path, "file", (2, 3))
+    stored = load(path, "file", (2, 3), series=True)
+    if stored.values.ndim == 4:
+        return _stacked(stored, label(path, "series"))
     values = stored.values if stored.values.ndim == 2 else bands_last(stored, label(path, "cube"))
     return values.astype(np.float32, copy=False)
 
@@ -60,15 +92,52 @@ def read_cube(
     `size`, the `(H, W)` that is expected, settles which axis holds the bands where the file does not.
     `scale` is the stored value that stands for 1, in place of the full range.
     """
-    stored = load(source, "cube", (3,))
-    values = bands_last(stored, label(source, "cube"), size=size)
-    check_cube_size(values.shape[0], values.shape[1], values.shape[2], label(source, "cube"))
+    return _as_cube(load(source, "cube", (3,)), label(source, "cube"), size, counts, scale)
+
+
+def read_sigma(source: Source, shape: tuple[int, ...]) -> Series | None:
+    """The standard deviations that lie beside a cube of this shape, if any do."""
+    if (file := sigma_of(source)) is None:
+        return None
+    sigma = Series(file, "σ")
+    if sigma.shape != shape:
+        logger.warning(
+            "%s is left out: it is %s, and its cube is %s.", file, times(sigma.shape), times(shape)
+        )
+        return None
+    return sigma
+
+
+def _frame(stored: Stored, number: int) -> Stored:
+    return replace(stored, values=stored.values[number]) if stored.values.ndim == 4 else stored
+
+
+def _stacked(stored: Stored, name: str) -> Floats:
+    """A whole series as `(T, H, W, B)`."""
+    if stored.values.size > MAX_VOXELS:
+        raise CassiError(
+            f"{name} is {times(stored.values.shape)}, past the limit of {MAX_VOXELS} values in memory. "
+            "Measure it with `spectrum`, or show it with `view`, which read one cube at a time."
+        )
+    cubes = [bands_last(_frame(stored, number), name) for number in range(len(stored.values))]
+    return np.array(cubes, np.float32)
+
+
+def _as_cube(
+    stored: Stored,
+    name: str,
+    size: tuple[int, int] | None = None,
+    counts: bool = False,
+    scale: float | None = None,
+) -> Cube:
+    values = bands_last(stored, name, size=size)
+    check_cube_size(values.shape[0], values.shape[1], values.shape[2], name)
     white = scale / stored.divisor if scale else stored.white or full_range(values)
     if not counts and white != 1:
         values = np.divide(values, white, dtype=np.float32)
     wavelengths = stored.wavelengths
     if stored.bad_bands and wavelengths:
-        logger.warning("%s is used without its bad bands.", label(source, "cube"))
+        logger.warning("%s is used without its bad bands.", name)
         values = np.delete(values, stored.bad_bands, 2)
         wavelengths = tuple(np.delete(wavelengths, stored.bad_bands).tolist())
     return Cube(values.astype(np.float32, copy=False), wavelengths)

@@ -14,7 +14,7 @@ from cassikit.errors import CassiError
 from cassikit.files import envi, matlab, variables
 from cassikit.files.images import IMAGE_SUFFIXES, TIFF_SUFFIXES, read_band_folder, read_image
 from cassikit.files.pixels import grey
-from cassikit.files.stored import FIRST, LAST, PROVENANCE, Stored, reading, times
+from cassikit.files.stored import FIRST, LAST, PROVENANCE, Stored, is_series, reading, times
 from cassikit.files.text import TEXT_SUFFIXES, read_text
 
 PathLike = str | os.PathLike[str]
@@ -54,8 +54,19 @@ def files_of(source: object) -> list[Path]:
     return [path, header] if header else [path]
 
 
-def load(source: Source, role: str, ranks: Collection[int]) -> Stored:
-    """An image or cube, with as many axes as one of `ranks`."""
+def sigma_of(source: object) -> str | None:
+    """The file of a cube's standard deviations, `NAME.sigma.EXT`, if there is one. It takes the same tags."""
+    if not isinstance(source, str | os.PathLike):
+        return None
+    path, tags = _split(source)
+    if not path.is_file():
+        return None
+    sigma = path.with_suffix(f".sigma{path.suffix}")
+    return ":".join([str(sigma), *tags]) if sigma.is_file() else None
+
+
+def load(source: Source, role: str, ranks: Collection[int], series: bool = False) -> Stored:
+    """An image or cube, with as many axes as one of `ranks`. With `series`, a time series will do too."""
     if isinstance(source, str | os.PathLike):
         stored = _open(source, ranks)
     else:
@@ -64,6 +75,8 @@ def load(source: Source, role: str, ranks: Collection[int]) -> Stored:
     values = stored.values
     if values.dtype.kind not in "biuf":
         raise CassiError(f"{label(source, role)} holds {values.dtype} values. Give real numbers.")
+    if series and is_series(values.shape):
+        return stored
     while values.ndim > max(ranks) and 1 in values.shape:
         values = values.squeeze(values.shape.index(1))
     if values.ndim == 2 and 1 in ranks and 1 in values.shape:  # MATLAB has no arrays of one axis.

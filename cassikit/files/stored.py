@@ -42,9 +42,18 @@ class Stored:
     divisor: float = 1
 
 
-def check_claimed_size(shape: Sequence[int], path: Path) -> None:
-    """Refuse what a header claims, before any memory is set aside for it."""
-    if max(shape, default=0) > MAX_SIDE or math.prod(map(int, shape)) > MAX_VOXELS:
+def is_series(shape: Sequence[int]) -> bool:
+    """Whether an array is a time series of cubes. With an axis of 1, it is only a cube."""
+    return len(shape) == 4 and min(shape) > 1
+
+
+def check_claimed_size(shape: Sequence[int], path: Path, mapped: bool = False) -> None:
+    """Refuse what a header claims, before any memory is set aside for it.
+
+    A series that is `mapped` from the disk is read one cube at a time, so it may have any length.
+    """
+    held = shape[1:] if mapped else shape
+    if max(held, default=0) > MAX_SIDE or math.prod(map(int, held)) > MAX_VOXELS:
         raise CassiError(
             f"{path} claims to hold {times(shape)} values, past the limit of {MAX_SIDE} a side and "
             f"{MAX_VOXELS} in all. Its header may be damaged; if not, crop or bin the data."

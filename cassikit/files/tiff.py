@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from cassikit.errors import CassiError
 from cassikit.files.pixels import grey, upright, without_alpha
-from cassikit.files.stored import FIRST, LAST, Stored, check_claimed_size, times
+from cassikit.files.stored import FIRST, LAST, Stored, check_claimed_size, is_series, times
 from cassikit.files.units import physical
 from cassikit.files.wavelengths import from_band_names, stated_wavelengths
 
@@ -31,8 +31,9 @@ def read_tiff(path: Path) -> Stored:
         parts = [part for part in images if part.shape == series.shape]
         if others := {times(part.shape) for part in images if part.shape != series.shape}:
             logger.warning("%s: its images of %s are left out.", path, " and ".join(sorted(others)))
-        check_claimed_size((len(parts), *series.shape), path)
-        values, axes = series.asarray(), series.axes
+        mapped = len(parts) == 1 and is_series(series.shape) and series.dataoffset is not None
+        check_claimed_size(series.shape if len(parts) == 1 else (len(parts), *series.shape), path, mapped)
+        values, axes = series.asarray(out="memmap" if mapped else None), series.axes
         if len(parts) > 1:
             values, axes = np.stack([part.asarray() for part in parts]), "I" + axes
         page, imagej = series.keyframe, file.imagej_metadata or {}
@@ -61,6 +62,8 @@ def read_tiff(path: Path) -> Stored:
         values = _inverted(values, page.bitspersample, path)
     values = upright(values, tags.get("Orientation", 1), path, axes.find("Y"), axes.find("X"))
 
+    if is_series(values.shape) and "T" in axes:
+        values = np.moveaxis(values, axes.index("T"), 0)
     band_axis = LAST if axes.endswith("S") else FIRST
     along = -1 if band_axis == LAST else -3
     bands = values.shape[along] if values.ndim >= 3 else 1

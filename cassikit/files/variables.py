@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cassikit.errors import CassiError
-from cassikit.files.stored import Stored, check_claimed_size, times
+from cassikit.files.stored import Stored, check_claimed_size, is_series, times
 from cassikit.files.units import physical
 from cassikit.files.wavelengths import in_nanometres, stated_wavelengths
 
@@ -21,6 +21,8 @@ logger = logging.getLogger(__name__)
 Shapes = Mapping[str, tuple[int, ...]]
 
 MATLAB_NUMBERS = re.compile(r"double|single|logical|u?int\d+")
+# The attributes of netCDF's conventions that change the values.
+_CONVERSIONS = ("scale_factor", "add_offset", "_FillValue")
 _WAVELENGTH_NAME = re.compile(r"(^|/|_)(wave(?!_?n)\w*|lambdas?|lam|wls?|bands)$", re.IGNORECASE)
 
 
@@ -31,8 +33,8 @@ def read_npy(path: Path) -> Stored:
         raise CassiError(
             f"{path} holds no real numbers, but Python objects, text or complex ones. Save a plain array."
         )
-    check_claimed_size(shape, path)
-    return Stored(np.load(path, allow_pickle=False))
+    check_claimed_size(shape, path, mapped=is_series(shape))
+    return Stored(np.load(path, mmap_mode="r" if is_series(shape) else None, allow_pickle=False))
 
 
 def read_npz(path: Path, name: str | None, ranks: Collection[int]) -> Stored:
@@ -51,7 +53,7 @@ def read_hdf5(path: Path, name: str | None, ranks: Collection[int], from_matlab:
     import h5py
 
     shapes: dict[str, tuple[int, ...]] = {}
-    items, minor, loaded = {}, [], []
+    items, minor, mapped, loaded = {}, [], [], []
 
     def reversed_axes(item: Any) -> bool:
         return from_matlab or "MATLAB_class" in item.attrs
@@ -76,23 +78,25 @@ def read_hdf5(path: Path, name: str | None, ranks: Collection[int], from_matlab:
             elif item.dtype.kind not in "biuf":
                 return
             items[key], shapes[key] = item, (item.shape or ())[:: -1 if reversed_axes(item) else 1]
+            is_plain = set(item.attrs).isdisjoint(_CONVERSIONS) and not reversed_axes(item)
+            if is_series(shapes[key]) and is_plain and item.id.get_offset() is not None:
+                mapped.append(key)
 
     def load(key: str) -> NDArray[Any]:
         loaded.append(item := items[key])
+        if key in mapped:
+            return np.memmap(path, item.dtype, "r", item.id.get_offset(), item.shape)
         values = _dense(item, shapes[key]).T if "MATLAB_sparse" in item.attrs else item[()]
         if values.dtype.names:
             values = values["real"] + 1j * values["imag"]
         if _matlab_class(item) == "logical":
             values = values.astype(bool)
-        # These are the attributes of netCDF's conventions.
-        gain, offset, fill = (
-            (key, item.attrs.get(key)) for key in ("scale_factor", "add_offset", "_FillValue")
-        )
+        gain, offset, fill = ((key, item.attrs.get(key)) for key in _CONVERSIONS)
         return physical(values.T if reversed_axes(item) else values, path, gain, offset, fill)
 
     with h5py.File(path, "r") as file:
         file.visititems(visit)
-        stored = pick(path, shapes, load, name and name.lstrip("/"), ranks, minor)
+        stored = pick(path, shapes, load, name and name.lstrip("/"), ranks, minor, mapped)
         for key, value in (*loaded[0].attrs.items(), *file.attrs.items()):
             is_list = (
                 _WAVELENGTH_NAME.search(key) and np.ndim(value) and np.size(value) in stored.values.shape
@@ -130,10 +134,12 @@ def pick(
     name: str | None,
     ranks: Collection[int],
     minor: Collection[str] = (),
+    mapped: Collection[str] = (),
 ) -> Stored:
     """The named array, or the only one whose number of axes is among `ranks`.
 
     The `minor` arrays, such as those in a struct of settings, are picked only where no other one fits.
+    The `mapped` ones are series that stay on the disk.
     """
 
     def rank(key: str) -> int:
@@ -164,7 +170,7 @@ def pick(
         name = fitting[0]
     if name not in shapes:
         raise CassiError(f"{path} has no array named {name!r}. It has {listed(shapes)}.")
-    check_claimed_size(shapes[name], path)
+    check_claimed_size(shapes[name], path, name in mapped)
     lists = [
         key
         for key in shapes
