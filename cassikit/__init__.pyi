@@ -52,6 +52,8 @@ from .tasks.export import export as export
 from .tasks.pipeline import Pipeline as Pipeline
 from .tasks.reconstruct import reconstruct as reconstruct
 from .tasks.simulate import simulate as simulate
+from .tasks.spectrum import Spectrum as Spectrum
+from .tasks.spectrum import spectrum as spectrum
 from .training.train import train as train
 
 __version__: str

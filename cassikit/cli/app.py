@@ -13,7 +13,9 @@ from platformdirs import user_cache_path
 from cassikit.errors import OUT_OF_MEMORY, CassiError, is_out_of_memory
 from cassikit.runtime.allocator import keep_freed_memory
 
-COMMANDS = "bench reconstruct simulate calibrate mask view train compare list weights data plugin export"
+COMMANDS = (
+    "bench reconstruct simulate calibrate mask view spectrum train compare list weights data plugin export"
+)
 
 # Plain help, since rich's takes longer to import than all the rest.
 app = typer.Typer(

@@ -6,6 +6,7 @@ from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cassikit.errors import CassiError
 from cassikit.files.pixels import grey, upright
@@ -40,6 +41,17 @@ def read_image(path: Path) -> Stored:
         else:
             values = np.asarray(image.convert("RGB") if image.mode in ("P", "CMYK") else image)
     return Stored(upright(grey(values, path) if values.ndim == 3 else values, orientation, path), white=white)
+
+
+def read_palette_indices(path: Path) -> NDArray[np.uint8] | None:
+    """The numbers behind the colours of a PNG with a palette, which is how many tools save labels."""
+    if path.suffix.lower() != ".png" or not path.is_file():
+        return None
+    from PIL import Image
+
+    with reading(path), Image.open(path) as image:
+        check_claimed_size(image.size, path)
+        return np.asarray(image) if image.mode == "P" else None
 
 
 def read_band_folder(folder: Path) -> Stored:

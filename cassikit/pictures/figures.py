@@ -110,8 +110,27 @@ def training_figure(curves: Mapping[str, Sequence[Curve]]) -> Figure:
     return figure
 
 
+def spectrum_figure(
+    wavelengths: Sequence[float], curves: Mapping[str, tuple[np.ndarray, np.ndarray]], y: str, shading: str
+) -> Figure:
+    """Each curve is a spectrum, and the margin that is shaded on either side of it."""
+    figure, axes = _plot(len(curves))
+    lines, order = [], np.argsort(wavelengths)
+    x = np.asarray(wavelengths)[order]
+    for index, (spectrum, margin) in enumerate(curves.values()):
+        style = _style(index)
+        lines += axes.plot(x, spectrum[order], marker=".", **style)
+        low, high = (spectrum - margin)[order], (spectrum + margin)[order]
+        axes.fill_between(x, low, high, color=style["color"], alpha=0.18, linewidth=0)
+    axes.set_ylim(bottom=min(0, axes.get_ylim()[0]))
+    axes.set_title(shading, loc="left", fontsize=9)
+    _finish(axes, "Wavelength, nm", y)
+    _legend(axes, lines, [_short(label) for label in curves])
+    return figure
+
+
 def render(figure: Figure, format: str) -> bytes:
-    """The figure as `png` or `pdf`."""
+    """The figure as `png`, `pdf` or `svg`."""
     for text in figure.findobj(Text):
         text.set_parse_math(False)
     stream = io.BytesIO()

@@ -2,14 +2,10 @@
 
 import csv
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-
-from rich import box
-from rich.console import Console
-from rich.table import Column
-from rich.table import Table as RichTable
+from typing import TextIO
 
 from cassikit.files.atomic import atomic
 
@@ -34,6 +30,11 @@ class Table:
 
     def show(self) -> None:
         """Print to standard output."""
+        from rich import box
+        from rich.console import Console
+        from rich.table import Column
+        from rich.table import Table as RichTable
+
         console = Console(markup=False, emoji=False, highlight=False)
         if not console.is_terminal:  # A file or a pipe has no width to fit.
             console.width = 10_000
@@ -84,20 +85,24 @@ def printable(text: str) -> str:
     return re.sub(r"[\x00-\x1f\x7f-\x9f]+ *", " ", text)
 
 
-def write_csv(path: Path, records: Sequence[Mapping[str, object]]) -> None:
-    """Text that a spreadsheet would take for a formula gets an apostrophe in front."""
+def write_csv(path: Path, records: Iterable[Mapping[str, object]]) -> None:
     with atomic(path) as scratch, scratch.open("w", newline="", encoding="utf-8") as stream:
-        writer = csv.DictWriter(stream, list(records[0]))
-        writer.writeheader()
-        for record in records:
-            writer.writerow(
-                {
-                    key: f"'{value}"
-                    if isinstance(value, str) and re.match(r"[\t\r]|\s*[=+@-]", value)
-                    else value
-                    for key, value in record.items()
-                }
-            )
+        print_csv(records, stream)
+
+
+def print_csv(records: Iterable[Mapping[str, object]], stream: TextIO, newline: str = "\r\n") -> None:
+    """The first record names the columns."""
+    writer = None
+    for record in records:
+        if writer is None:
+            writer = csv.DictWriter(stream, list(record), lineterminator=newline)
+            writer.writeheader()
+        writer.writerow({key: _inert(value) for key, value in record.items()})
+
+
+def _inert(value: object) -> object:
+    """Text that a spreadsheet would take for a formula gets an apostrophe in front."""
+    return f"'{value}" if isinstance(value, str) and re.match(r"[\t\r]|\s*[=+@-]", value) else value
 
 
 def write_text(path: Path, text: str) -> None:
