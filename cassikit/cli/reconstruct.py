@@ -22,6 +22,8 @@ class Flags:
     ] = None
     black_level: Annotated[float | None, Option(help="An unlit pixel's value. Default: each frame's.")] = None
     keep_hot_pixels: Annotated[bool, Option("--keep-hot-pixels", help="Take lone pixels for light.")] = False
+    effort: Annotated[str, Option(metavar="fast|normal|best", help="Time against quality.")] = "normal"
+    uncertainty: Annotated[bool, Option("--uncertainty", help="Also write σ, as NAME.sigma.EXT.")] = False
     score: Annotated[bool, Option("--score", help="Print a score by which to compare cameras.")] = False
     tile: Annotated[int | None, Option(min=1, metavar="ROWS", help="Work in strips, to save memory.")] = None
     seed: Seed = 0

@@ -118,6 +118,17 @@ def move_into_place(finished: Path, target: Path) -> None:
         finished.replace(target)
 
 
+def discard(output: Output) -> bool:
+    """Delete a file that cassikit made for this purpose, if it is unchanged. Say whether it is gone."""
+    try:
+        _check(replace(output, named=False))
+    except CassiError:
+        return False
+    with writing(output.path):
+        output.path.unlink(missing_ok=True)
+    return True
+
+
 @contextmanager
 def writing(path: str | os.PathLike[str]) -> Iterator[None]:
     """Turn the system's errors into a message that names the output."""

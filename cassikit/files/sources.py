@@ -54,6 +54,11 @@ def files_of(source: object) -> list[Path]:
     return [path, header] if header else [path]
 
 
+def sigma_path(cube: Path) -> Path:
+    """Where a cube's standard deviations go."""
+    return cube.with_suffix(f".sigma{cube.suffix}")
+
+
 def sigma_of(source: object) -> str | None:
     """The file of a cube's standard deviations, `NAME.sigma.EXT`, if there is one. It takes the same tags."""
     if not isinstance(source, str | os.PathLike):
@@ -61,7 +66,7 @@ def sigma_of(source: object) -> str | None:
     path, tags = _split(source)
     if not path.is_file():
         return None
-    sigma = path.with_suffix(f".sigma{path.suffix}")
+    sigma = sigma_path(path)
     return ":".join([str(sigma), *tags]) if sigma.is_file() else None
 
 

@@ -1,6 +1,7 @@
 """The way from raw frames to cubes on disk."""
 
 import hashlib
+import logging
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -13,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from torch import Tensor
 
-from cassikit import kernels
+from cassikit import __version__, kernels
 from cassikit.calibration.holdout import held_out_score
 from cassikit.calibration.offsets import cleaned
 from cassikit.calibration.refine import fit_camera, overrule_if_clear, read_series
@@ -22,8 +23,8 @@ from cassikit.camera.model import Camera
 from cassikit.errors import CassiError
 from cassikit.files.arrays import Floats, array_files, check_finite, read_image, write
 from cassikit.files.atomic import atomic
-from cassikit.files.outputs import Output, claim
-from cassikit.files.sources import PathLike, Source, label, path_of
+from cassikit.files.outputs import Output, claim, discard
+from cassikit.files.sources import PathLike, Source, label, path_of, sigma_path
 from cassikit.methods.method import Method
 from cassikit.methods.selection import Name, Selection
 from cassikit.operators.base import Operator
@@ -31,6 +32,8 @@ from cassikit.pictures.colour import to_srgb
 from cassikit.progress import track
 from cassikit.runtime.distributed import share
 from cassikit.runtime.runner import Runner, Runtime
+
+logger = logging.getLogger(__name__)
 
 #: Up to this many voxels, plain torch is done before the fused kernels would have loaded.
 SMALL_JOB = 2**18
@@ -41,7 +44,8 @@ OUT_OF_SCALE = 30
 class Reconstruction(NamedTuple):
     """An `(H, W, B)` cube, the camera as it was used, any held-out score, and the file written.
 
-    `black_level` is what was found in the frame and taken out of it, in the frame's units.
+    `black_level` is what was found in the frame and taken out of it, in the frame's units. `sigma` is each
+    value's standard deviation, if it was asked for.
     """
 
     cube: Floats
@@ -49,6 +53,7 @@ class Reconstruction(NamedTuple):
     score: float | None
     path: Path | None
     black_level: float
+    sigma: Floats | None = None
 
 
 @dataclass
@@ -61,6 +66,7 @@ class Pipeline:
             is corrected only if the frames, taken together, clearly disagree with it.
         score: also give each frame's held-out score, which takes a second reconstruction.
         force: replace files that are in the way, and go on with frames that would be refused.
+        uncertainty: also give each value's standard deviation.
     """
 
     camera: Camera
@@ -70,6 +76,7 @@ class Pipeline:
     force: bool = False
     runtime: Runtime = field(default_factory=Runtime)
     seed: int = 0
+    uncertainty: bool = False
 
     def run(self, frames: Sequence[Source], out: PathLike | None = None) -> Iterator[Reconstruction]:
         """Check every frame and output, then yield the cubes one by one, each written before the next starts.
@@ -82,11 +89,12 @@ class Pipeline:
             file
             for frame, path in zip(frames, paths, strict=True)
             if path
-            for file in _files(frame, path, out)
+            for file in _files(frame, path, out, self.uncertainty)
         ]
         with claim(outputs, [*frames, *self.camera.files], self.force):
             camera, pooled = read_series(frames, self.camera, self.force)
             runner = self.runtime.runner(Selection.of(self.method).load_for(camera.operator()))
+            runner.method.check_request(runner.effort, self.uncertainty)
             if self.calibrate is not False:
                 camera = fit_camera(list(pooled.values()), camera, always=bool(self.calibrate))
             voxels = len(frames) * camera.bands * math.prod(camera.mask.shape[-2:])
@@ -108,15 +116,33 @@ class Pipeline:
         y, operator = capture.frame[None], capture.operator(camera)
         run = partial(runner, unknown_units=True)
         score = held_out_score(run, y, operator, self.seed) if self.score else None
-        estimate = run(y, operator)
+        estimate, sigma = run(y, operator, with_sigma=self.uncertainty), None
+        if self.uncertainty:
+            estimate, sigma = estimate[0], estimate[1, 0].permute(1, 2, 0).numpy()
         cube, name = estimate[0].permute(1, 2, 0).numpy(), f"The cube from {runner.method.name}"
         check_finite(cube, name, "Try --precision fp32, or another --method.")
         if not self.force:
             _check_scale(estimate, y, operator, name)
         if path is not None:
-            write(path, cube, camera.wavelengths)
+            made_by = provenance(camera, runner)
+            if sigma is None and not all(map(discard, _sigma_files(path))):
+                logger.warning("%s is not the σ of this cube. Delete it.", sigma_path(path))
+            write(path, cube, camera.wavelengths, provenance=made_by)
+            if sigma is not None:
+                write(sigma_path(path), sigma, camera.wavelengths, provenance=made_by)
             _write_preview(preview_path(path), cube, camera)
-        return Reconstruction(cube, camera, score, path, black_level)
+        return Reconstruction(cube, camera, score, path, black_level, sigma)
+
+
+def provenance(camera: Camera, runner: Runner) -> dict[str, str]:
+    """What makes a cube, as its file records it."""
+    return {
+        "camera": camera.files[0].name if camera.files else "given as arrays",
+        "method": runner.method.name,
+        "weights": runner.method.weights_sha256 or "none",
+        "effort": runner.effort,
+        "version": __version__,
+    }
 
 
 def _check_scale(cube: Tensor, y: Tensor, operator: Operator, name: str) -> None:
@@ -131,11 +157,15 @@ def _check_scale(cube: Tensor, y: Tensor, operator: Operator, name: str) -> None
         )
 
 
-def _files(frame: Source, path: Path, out: PathLike | None) -> list[Output]:
+def _files(frame: Source, path: Path, out: PathLike | None, with_sigma: bool) -> list[Output]:
     """A frame's outputs. Its cube is known by the frame's values, so that no other frame's is replaced."""
     digest = hashlib.sha256(np.ascontiguousarray(read_image(frame, "frame")).data).hexdigest()
     cube = array_files(path, f"the cube of frame {digest[:12]}", named=path == Path(out or ""))
-    return [*cube, Output(preview_path(path), "a preview")]
+    return [*cube, *(_sigma_files(path) if with_sigma else ()), Output(preview_path(path), "a preview")]
+
+
+def _sigma_files(cube: Path) -> list[Output]:
+    return array_files(sigma_path(cube), f"the σ of {cube.name}", named=False)
 
 
 def output_paths(frames: Sequence[Source], out: Path) -> list[Path]:

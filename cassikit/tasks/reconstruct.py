@@ -34,6 +34,8 @@ def reconstruct(
     calibrate: bool | None = None,
     black_level: float | None = None,
     keep_hot_pixels: bool = False,
+    effort: str = "normal",
+    uncertainty: bool = False,
     device: str = "auto",
     precision: str = "auto",
     compile: str = "auto",
@@ -67,6 +69,8 @@ def reconstruct(
             corrected only if they clearly contradict it.
         black_level: the value of an unlit pixel. By default it is found in each frame.
         keep_hot_pixels: take lone bright pixels for light.
+        effort: `fast`, `normal` or `best`: time against quality.
+        uncertainty: also give each value's standard deviation, σ, which is written as `NAME.sigma.EXT`.
         device: `auto`, `cpu`, `cuda` or `cuda:N`.
         precision: `auto`, `fp32` or `bf16`.
         compile: whether to use `torch.compile`: `auto`, `on` or `off`.
@@ -76,10 +80,11 @@ def reconstruct(
         force: replace files that are in the way, and go on with frames that would be refused.
         score: also find each frame's held-out score, for a stream.
         stream: give an iterator of results, so that one cube is in memory at a time. Each has the `cube`, the
-            `camera` as it was used, the `score`, the `path` and the `black_level`.
+            `camera` as it was used, the `score`, the `path`, the `black_level` and the `sigma`.
 
     Returns:
-        The `(H, W, B)` float32 cube, in the frame's own units. A list of frames gives a list.
+        The `(H, W, B)` float32 cube, in the frame's own units. With `uncertainty`, the pair of the cube and
+        its σ. A list of frames gives a list.
 
     Raises:
         CassiError: if a file cannot be read or is in the way, or a frame is ruined or does not fit the
@@ -94,10 +99,12 @@ def reconstruct(
     frames = as_list(frame)
     made = CameraOptions(mask, camera, bands, step, direction, wavelengths).make(frame=frames[0])
     selection = Selection(method, framework, denoiser, stages, options or {}, weights)
-    runtime = Runtime(device, precision, compile, tile)
+    runtime = Runtime(device, precision, compile, tile, effort=effort)
     sensing = made.with_sensor(black_level, keep_hot_pixels)
-    results = Pipeline(sensing, selection, calibrate, score, force, runtime, seed).run(frames, out)
+    results = Pipeline(sensing, selection, calibrate, score, force, runtime, seed, uncertainty).run(
+        frames, out
+    )
     if stream:
         return results
-    cubes = [result.cube for result in results]
+    cubes = [(result.cube, result.sigma) if uncertainty else result.cube for result in results]
     return cubes if is_several(frame) or not cubes else cubes[0]

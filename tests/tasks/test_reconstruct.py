@@ -137,3 +137,27 @@ def test_inputs_are_never_overwritten(cli, frame, out):
     result = cli("reconstruct", "raw.img" if "raw" in out else "y.npy", "--mask", "mask.npy", "--out", out)
     assert "would overwrite the input" in result.err
     assert {file: file.read_bytes() for file in Path().glob("[!.]*")} == before
+
+
+def test_a_cube_records_what_made_it_and_keeps_its_sigma_beside_it(cli, frame):
+    command = ("reconstruct", "y.npy", "--mask", "mask.npy", "--out", "cube.mat", "--effort", "fast")
+    assert cli(*command, "--uncertainty").out == "cube.mat\n"
+    cube, sigma = ck.reconstruct(frame, MASK, effort="fast", uncertainty=True)
+    np.testing.assert_array_equal(ck.read("cube.mat"), cube)
+    np.testing.assert_array_equal(ck.read("cube.sigma.mat"), sigma)
+    assert sigma.min() > 0 and not np.array_equal(cube, ck.reconstruct(frame, MASK))
+    assert ck.read_provenance("cube.mat") == {
+        "camera": "mask.npy",
+        "method": "default",
+        "weights": ck.load("default").weights_sha256,
+        "effort": "fast",
+        "version": ck.__version__,
+    }
+    cli(*command)
+    assert not Path("cube.sigma.mat").exists()
+
+    Path("cube.sigma.mat").write_text("mine")
+    assert "cube.sigma.mat is in the way" in cli(*command, "--uncertainty").err
+    assert "cube.sigma.mat is not the σ of this cube" in cli(*command).err
+    assert Path("cube.sigma.mat").read_text() == "mine"
+    assert "gives no uncertainty" in cli(*command, "--uncertainty", "--force", *TV).err
