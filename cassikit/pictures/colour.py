@@ -48,6 +48,11 @@ def band_tints(wavelengths: Wavelengths) -> NDArray[np.uint8]:
     return _encode(0.02 + 0.98 * linear / linear.max(1, keepdims=True))
 
 
+def is_visible(wavelengths: Wavelengths) -> bool:
+    """Whether the bands reach the middle of the visible range. Others are shown in false colour."""
+    return bool(min(wavelengths) < 560 and max(wavelengths) > 500)
+
+
 def _observer(wavelengths: NDArray[np.floating]) -> NDArray[np.floating]:
     """The linear sRGB of light at each wavelength."""
     xyz = np.zeros((len(wavelengths), 3))
@@ -60,7 +65,7 @@ def _observer(wavelengths: NDArray[np.floating]) -> NDArray[np.floating]:
 
 def _visible(wavelengths: Wavelengths) -> NDArray[np.floating]:
     values = np.asarray(wavelengths, float)
-    if values.min() < 560 and values.max() > 500:
+    if is_visible(values):
         return values
     return np.interp(values, (values.min(), values.max()), (430, 660))
 

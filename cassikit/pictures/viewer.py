@@ -1,130 +1,167 @@
 """`view`: cubes as one self-contained HTML page."""
 
-import io
 import logging
 import math
-import zlib
+import re
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from cassikit.camera.geometry import Geometry
-from cassikit.data.folder import CAVE_WAVELENGTHS, binned, is_like_cave
+from cassikit.camera.geometry import Wavelengths
 from cassikit.errors import CassiError
-from cassikit.files.arrays import Cube, Floats, check_finite, read_cube
+from cassikit.files.arrays import Series, read_sigma
 from cassikit.files.outputs import Output, check_suffix, claim
-from cassikit.files.sources import PathLike, Source, label, path_of
+from cassikit.files.sources import PathLike, Source, label, path_of, read_provenance
 from cassikit.files.stored import times
-from cassikit.operators.wavelengths import default_wavelengths
-from cassikit.pictures.colour import band_tints, to_srgb, white_level
+from cassikit.pictures.colour import band_tints, is_visible, rgb_weights
+from cassikit.pictures.labels import band_wavelengths, short_names, value_title
+from cassikit.pictures.packing import pack
 from cassikit.pictures.pages import render_page
 from cassikit.pictures.tables import write_text
 
 logger = logging.getLogger(__name__)
 
-#: Larger cubes are averaged down to this many values each, which a browser opens in about a second.
+#: Larger cubes are averaged down to this many values each, and a series to twice as many in all.
 MAX_VALUES = 2**24
-#: A value is stored as the square root of its share of the peak, in this many steps.
-LEVELS = 1023
-#: Cubes whose brightness differs by more than this are in different units.
-SAME_UNITS = 4
+#: The most that a page may hold. A browser keeps them in 1 GiB.
+MAX_PAGE_VALUES = 2**28
+_FRAMES = re.compile(r"(\d{0,9}):(\d{0,9})(?::([1-9]\d{0,8}))?")
+
+
+@dataclass
+class Shown:
+    """A cube or a series, and which of its frames the page shows."""
+
+    name: str
+    source: Source
+    series: Series
+    sigma: Series | None
+    frames: range
+
+    @property
+    def size(self) -> tuple[int, ...]:
+        return self.series.shape[-3:-1]
+
+    @property
+    def count(self) -> int:
+        return len(self.frames) * math.prod(self.series.shape[-3:])
+
+    def least_shrink(self) -> int:
+        limit = MAX_VALUES if len(self.frames) == 1 else 2 * MAX_VALUES
+        return min(math.ceil(math.sqrt(self.count / limit)), *self.size)
 
 
 def view(
     cubes: Source | Sequence[Source] | Mapping[str, Source],
     out: PathLike,
-    wavelengths: PathLike | Sequence[float] | None = None,
+    wavelengths: Wavelengths | None = None,
+    *,
+    frames: str = ":",
 ) -> Path:
-    """Write a page that shows cubes side by side: in sRGB, band by band, and the spectrum at any pixel.
+    """Write a page that shows cubes side by side: in colour, band by band, and as the spectra of regions.
+
+    If `NAME.sigma.EXT` lies beside a cube's file, the page shows its σ too.
 
     Args:
-        cubes: a file or `(H, W, B)` array, a list of them, or a mapping from titles to them.
+        cubes: a file or array, a list of them, or a mapping from titles to them. Each is `(H, W, B)`, or
+            `(T, H, W, B)` for a time series.
         out: the `.html` file.
         wavelengths: for the cubes that store none: a list in nm, a file, or `"FIRST:LAST"`.
+        frames: which frames of a time series to show, as `"START:STOP"` or `"START:STOP:STEP"`, from 0.
 
     Returns:
         The path of the page.
+
+    Raises:
+        CassiError: if a file cannot be read or written, or the cubes are too many for one page.
     """
-    sources = _titled(cubes)
+    sources = _named(cubes)
     check_suffix(out, ".html", ".htm")
     with claim([Output(Path(out), named=True)], [wavelengths, *(source for _, source in sources)]):
-        write_text(Path(out), _page(sources, wavelengths))
+        shown: list[Shown] = []
+        for name, source in sources:
+            shown.append(_open(name, source, frames))
+            _check_total(shown)
+        cards = [_card(cube, _shrink(cube, shown), wavelengths) for cube in shown]
+        title = ", ".join(cube.name for cube in shown)
+        values = value_title([card["provenance"] for card in cards])
+        write_text(Path(out), render_page("viewer.html", title=title, cards=cards, value_title=values))
     return Path(out)
 
 
-def _page(sources: list[tuple[str, Any]], wavelengths: PathLike | Sequence[float] | None) -> str:
-    loaded = [_load(source, wavelengths) for _, source in sources]
-    whites = [white_level(cube.values) for cube, _, _ in loaded]
-    shared = max(whites) <= SAME_UNITS * min(whites)
-    panels = [
-        {"name": title, **_panel(*item, white=whites[0] if shared else white, divisor=1 if shared else white)}
-        for (title, _), item, white in zip(sources, loaded, whites, strict=True)
-    ]
-    note = "" if shared else "These cubes differ in brightness, so each is shown on its own scale."
-    title = ", ".join(title for title, _ in sources)
-    return render_page("viewer.html", title=title, cubes=panels, note=note)
-
-
-def _titled(cubes: Source | Sequence[Source] | Mapping[str, Source]) -> list[tuple[str, Any]]:
+def _named(cubes: Source | Sequence[Source] | Mapping[str, Source]) -> list[tuple[str, Any]]:
     if isinstance(cubes, Mapping):
-        titled = list(cubes.items())
+        named = [(str(name), source) for name, source in cubes.items()]
     else:
         sources: list[Any] = list(cubes) if isinstance(cubes, list | tuple) else [cubes]
-        names = [Path(source).name if path_of(source) else f"Cube {n}" for n, source in enumerate(sources, 1)]
-        titled = [
-            (name if names.count(name) == 1 else str(source), source)
-            for name, source in zip(names, sources, strict=True)
-        ]
-    if not titled:
+        named = list(zip(short_names(sources), sources, strict=True))
+    if not named:
         raise CassiError("There is no cube to view. Give at least one.")
-    return titled
+    return named
 
 
-def _load(source: Source, wavelengths: PathLike | Sequence[float] | None) -> tuple[Cube, int, str]:
-    """The cube at the size that is shown, how many times smaller that is, and a line that describes it."""
-    values, listed = read_cube(source, counts=True)
-    check_finite(values, label(source, "cube"))
-    note, bands = times(values.shape), values.shape[2]
-    if listed is None and wavelengths is not None:
-        listed = Geometry(wavelengths=wavelengths).per_band(bands)
-    elif listed is None:
-        listed = CAVE_WAVELENGTHS if is_like_cave(path_of(source), bands) else default_wavelengths(bands)
-        note += ", wavelengths assumed"
-    shrink = min(math.ceil(math.sqrt(values.size / MAX_VALUES)), *values.shape[:2])
-    if shrink > 1:
-        note += f", averaged {shrink}×{shrink}"
-        logger.warning(
-            "%s is large, so the page shows it averaged %d×%d.", label(source, "cube"), shrink, shrink
+def _open(name: str, source: Source, frames: str) -> Shown:
+    if not (match := _FRAMES.fullmatch(frames)):
+        raise CassiError(
+            f"--frames {frames} is not a range. Give START:STOP or START:STOP:STEP, as in 0:50:5."
         )
-    order = np.argsort(listed)
-    values = binned(values.transpose(2, 0, 1), shrink)[order].transpose(1, 2, 0)
-    return Cube(values, tuple(sorted(listed))), shrink, note
+    series = Series(source)
+    chosen = range(series.frames)
+    if series.frames > 1:
+        chosen = chosen[slice(*(int(number) if number else None for number in match.groups()))]
+    if not chosen:
+        raise CassiError(
+            f"{label(source, 'series')} has none of --frames {frames}. Choose from 0:{series.frames}."
+        )
+    return Shown(name, source, series, read_sigma(source, series.shape), chosen)
 
 
-def _panel(cube: Cube, shrink: int, note: str, white: float, divisor: float) -> dict[str, Any]:
-    from PIL import Image
+def _shrink(cube: Shown, shown: Sequence[Shown]) -> int:
+    """Cubes of one size are averaged alike, so that they can be compared pixel by pixel."""
+    return max(other.least_shrink() for other in shown if other.size == cube.size)
 
-    values, wavelengths = cube.values, cube.wavelengths or ()
-    png = io.BytesIO()
-    Image.fromarray(to_srgb(values, wavelengths, white)).save(png, "png", compress_level=3)
-    peak = float(max(values.max(), -values.min())) or 1.0
+
+def _check_total(shown: Sequence[Shown]) -> None:
+    total = sum((2 if cube.sigma else 1) * cube.count // _shrink(cube, shown) ** 2 for cube in shown)
+    if total > MAX_PAGE_VALUES:
+        raise CassiError(
+            f"With {shown[-1].name}, the page would hold {total} values, past the limit of "
+            f"{MAX_PAGE_VALUES}. View fewer cubes at once, or fewer --frames."
+        )
+
+
+def _card(cube: Shown, shrink: int, wavelengths: Wavelengths | None) -> dict[str, Any]:
+    """What the page holds of one cube: the facts that people read, its script's header, and the codes."""
+    series, name, path = cube.series, label(cube.source, "cube"), path_of(cube.source)
+    listed = series.wavelengths or band_wavelengths(cube.source, series.shape[-1], wavelengths)
+    bands, rising = np.argsort(listed).tolist(), sorted(listed)
+    if shrink > 1:
+        remedy = " Fewer --frames show more detail." if len(cube.frames) > 1 else ""
+        logger.warning("%s is shown averaged %d×%d, to keep the page small.%s", name, shrink, shrink, remedy)
+    layers = {"value": pack(series, cube.frames, bands, shrink, name)}
+    if cube.sigma:
+        layers["sigma"] = pack(cube.sigma, cube.frames, bands, shrink, f"{name} has a σ that")
+    codes = {kind: layer.pop("codes") for kind, layer in layers.items()}
     header = {
-        "height": values.shape[0],
-        "width": values.shape[1],
-        "wavelengths": wavelengths,
-        "tints": band_tints(wavelengths).tolist(),
-        "white": white,
-        "divisor": divisor,
-        "unit": peak / LEVELS**2,
+        "name": cube.name,
+        "height": cube.size[0] // shrink,
+        "width": cube.size[1] // shrink,
         "shrink": shrink,
+        "frames": list(cube.frames) if series.frames > 1 else None,
+        "wavelengths": rising,
+        "assumed": series.wavelengths is None and wavelengths is None,
+        "visible": is_visible(rising),
+        "weights": rgb_weights(rising).tolist(),
+        "tints": band_tints(rising).tolist(),
+        "layers": layers,
     }
-    return {"note": note, "png": png.getvalue(), "header": header, "packed": _pack(values / peak)}
-
-
-def _pack(shares: Floats) -> bytes:
-    """Signed square roots as 16-bit integers, band after band, each as its difference from the last."""
-    codes = np.rint(np.copysign(np.sqrt(np.abs(shares)), shares) * LEVELS).astype(np.int16)
-    differences = np.diff(codes.transpose(2, 0, 1).ravel(), prepend=np.int16(0))
-    return zlib.compress(differences.astype("<i2").tobytes(), 1)
+    return {
+        "file": path.name if path else "",
+        "shape": times(series.shape),
+        "provenance": read_provenance(path) if path else {},
+        "header": header,
+        "codes": codes,
+    }

@@ -23,3 +23,12 @@ def browser():
     with webdriver.Chrome(options, webdriver.ChromeService(driver)) as chrome:
         chrome.implicitly_wait(30)
         yield chrome
+
+
+@pytest.fixture
+def phone(browser):
+    """Gives the browser a phone's screen, and returns its width."""
+    screen = {"width": 390, "height": 800, "deviceScaleFactor": 1, "mobile": True}
+    browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", screen)
+    yield screen["width"]
+    browser.execute_cdp_cmd("Emulation.clearDeviceMetricsOverride", {})
