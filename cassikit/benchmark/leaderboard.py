@@ -8,7 +8,9 @@ from pydantic import Field
 
 from cassikit.benchmark import outputs
 from cassikit.benchmark.experiment import Experiment
+from cassikit.benchmark.paper_table import paper_table
 from cassikit.benchmark.results import Results, Row, Score
+from cassikit.benchmark.summary import what_ran
 from cassikit.pictures.report import Illustration, write_report
 from cassikit.pictures.tables import MISSING, Table, number
 
@@ -59,14 +61,9 @@ def tables(comparison: Comparison) -> list[Table]:
         steps = number(fmean(run.steps for run in runs) or None, 0)
         rows.append([label, str(len(runs)), psnr, spread, *others, *outputs.cost_cells(mean), steps])
         rows[-1] += _against(runs, baseline) if baseline else []
-    exceptions = "".join(
-        f"; {variant.label or variant.selection.spec().name} for {_budget(experiment, variant.share)}"
-        for variant in experiment.variants
-        if variant.share < 1
-    )
     notes = [
         f"Each was trained from scratch on {experiment.data or 'generated scenes'}, "
-        f"for {_budget(experiment, 1)}{exceptions}. "
+        f"for {_budgets(experiment)}. "
         "This is quality at that budget, not converged quality. ± is half the range over seeds.",
         f"Tested on {comparison.protocol.summary()}",
     ]
@@ -78,7 +75,7 @@ def tables(comparison: Comparison) -> list[Table]:
         )
     notes += [note for label, runs in variants.items() for note in outputs.spec_note(_mean(label, runs))]
     notes += outputs.failure_notes(comparison)
-    return [Table("Leaderboard", header, rows, notes)]
+    return [Table("Leaderboard", header, rows, notes, rivals=len(rows))]
 
 
 def write_leaderboard(comparison: Comparison, pictures: outputs.Pictures, out: Path, format: str) -> None:
@@ -100,7 +97,28 @@ def write_leaderboard(comparison: Comparison, pictures: outputs.Pictures, out: P
         yield Illustration("scene", name, scene_figure(view, first_seeds))
 
     title = comparison.experiment.description or "CASSI training comparison"
-    write_report(out, title, tables(comparison), illustrations(), outputs.footer(comparison), format)
+    training = f"Each learned method was trained from scratch for {_budgets(comparison.experiment)}."
+    test, *methods = what_ran(comparison.protocol, {label: runs[0] for label, runs in variants.items()})
+    write_report(
+        out,
+        title,
+        tables(comparison),
+        illustrations(),
+        outputs.footer(comparison),
+        format,
+        summary=[f"{test} {training}", *methods],
+        latex=paper_table(comparison, variants, training),
+    )
+
+
+def _budgets(experiment: Experiment) -> str:
+    """The budget, and those of the variants that get only a share of it."""
+    exceptions = [
+        f"{variant.label or variant.selection.spec().name} for {_budget(experiment, variant.share)}"
+        for variant in experiment.variants
+        if variant.share < 1
+    ]
+    return "; ".join([_budget(experiment, 1), *exceptions])
 
 
 def _budget(experiment: Experiment, share: float) -> str:

@@ -7,10 +7,13 @@ from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
+from cassikit.benchmark.paper_table import paper_table
 from cassikit.benchmark.results import Failure, Results, Row, Score
 from cassikit.benchmark.scoring import describe
+from cassikit.benchmark.summary import what_ran
 from cassikit.errors import CassiError
 from cassikit.files.outputs import Output, claim, locked
+from cassikit.pictures.latex import plain_table
 from cassikit.pictures.report import Illustration, file_stems, write_report
 from cassikit.pictures.snapshots import Snapshot, Viewpoint
 from cassikit.pictures.tables import Table, number, write_csv, write_text
@@ -58,29 +61,35 @@ def tables(results: Results) -> list[Table]:
     notes = [results.protocol.summary(), *(note for row in rows for note in spec_note(row))]
     notes += failure_notes(results)
     means = [[row.label, *score_cells(row), *cost_cells(row)] for row in rows]
-    found = [Table("Mean over the scenes", ["Method", *SCORE_HEADER, *COST_HEADER], means, notes)]
-    if results.published:
-        published = [
-            [
-                row.method,
-                number(row.psnr, 2),
-                number(row.ssim, 3),
-                number(row.parameters, 2),
-                row.definition,
-                row.source,
-            ]
-            for row in results.published
-        ]
-        header = ["Method", *SCORE_HEADER[:2], COST_HEADER[1], "Definition", "Source"]
-        found.append(
-            Table("Published for the same scenes, not measured here", header, published, text=(0, 4, 5))
-        )
+    header = ["Method", *SCORE_HEADER, *COST_HEADER]
     scenes = [
         [scores[0].name, row.label, *score_cells(score)]
         for scores in zip(*(row.scenes for row in rows), strict=True)
         for row, score in zip(rows, scores, strict=True)
     ]
-    return [*found, Table("Each scene", ["Scene", "Method", *SCORE_HEADER], scenes, text=(0, 1))]
+    return [
+        Table("Mean over the scenes", header, means, notes, rivals=len(rows)),
+        *published_tables(results),
+        Table("Each scene", ["Scene", "Method", *SCORE_HEADER], scenes, text=(0, 1), rivals=len(rows)),
+    ]
+
+
+def published_tables(results: Results) -> list[Table]:
+    """One table, or none if no published row compares."""
+    rows = [
+        [
+            row.method,
+            number(row.psnr, 2),
+            number(row.ssim, 3),
+            number(row.parameters, 2),
+            row.definition,
+            row.source,
+        ]
+        for row in results.published
+    ]
+    header = ["Method", *SCORE_HEADER[:2], COST_HEADER[1], "Definition", "Source"]
+    title = "Published for the same scenes, not measured here"
+    return [Table(title, header, rows, text=(0, 4, 5))] if rows else []
 
 
 def conclude(results: Results, shown: Sequence[Table] | None) -> None:
@@ -172,7 +181,17 @@ def write_bench_report(results: Results, pictures: Pictures, out: Path, format: 
         for name, stem in file_stems(pictures).items():
             yield Illustration(scene_stem(stem), name, scene_figure(*pictures[name]))
 
-    write_report(out, "CASSI benchmark", tables(results), illustrations(), footer(results), format)
+    measured = paper_table(results, {row.label: [row] for row in results.results})
+    write_report(
+        out,
+        "CASSI benchmark",
+        tables(results),
+        illustrations(),
+        footer(results),
+        format,
+        summary=what_ran(results.protocol, {row.label: row for row in results.results}),
+        latex="\n".join([measured, *map(plain_table, published_tables(results))]),
+    )
 
 
 def speed_illustration(rows: Sequence[Row]) -> list[Illustration]:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from cassikit.errors import unknown
 from cassikit.files.atomic import atomic
+from cassikit.pictures.columns import best_cells, meanings
 from cassikit.pictures.pages import render_page
 from cassikit.pictures.tables import Table, write_text
 
@@ -39,18 +40,29 @@ def write_report(
     illustrations: Iterable[Illustration],
     footer: str,
     format: str = "png",
+    *,
+    summary: Sequence[str],
+    latex: str,
 ) -> None:
-    """Write `report.html`, `table.tex` and `figures/`."""
+    """Write `report.html`, `figures/`, and `latex` as `table.tex`. The `summary` paragraphs say what ran."""
     from cassikit.pictures.figures import render
 
-    write_text(out / "table.tex", "\n".join(table.latex() for table in tables))
+    write_text(out / "table.tex", latex)
     pictures = []
     for stem, heading, figure in illustrations:
         png = render(figure, "png")
         pictures.append((heading, png))
         with atomic(out / "figures" / f"{stem}.{format}") as scratch:
             scratch.write_bytes(png if format == "png" else render(figure, format))
-    page = render_page("report.html", title=title, tables=tables, pictures=pictures, footer=footer)
+    page = render_page(
+        "report.html",
+        title=title,
+        summary=summary,
+        tables=[(table, best_cells(table)) for table in tables],
+        meanings=meanings(tables),
+        pictures=pictures,
+        footer=footer,
+    )
     write_text(out / "report.html", page)
     logger.info("Wrote %s, with its tables and figures beside it.", out / "report.html")
 

@@ -1,4 +1,4 @@
-"""Tables of text, for the terminal, LaTeX and spreadsheets. Whatever a cell holds stays text."""
+"""Tables of text, for the terminal and spreadsheets. Whatever a cell holds stays text."""
 
 import csv
 import re
@@ -10,23 +10,23 @@ from typing import TextIO
 from cassikit.files.atomic import atomic
 
 MISSING = "–"
-_LATEX = str.maketrans(
-    {character: f"\\{character}" for character in "&%$#_{}"}
-    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
-    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}", "*": "{*}"}
-    | {"–": "--", "×": r"$\times$", "±": r"$\pm$", "°": r"$^\circ$", "²": "$^2$", "λ": r"$\lambda$"}
-)
 
 
 @dataclass
 class Table:
-    """The `text` columns are set left, and the others, which hold numbers, right."""
+    """Rows of text under a header.
+
+    Attributes:
+        text: the columns that are set left. The others hold numbers, and are set right.
+        rivals: how many successive rows compete for a report's marks of the best. With 0, none is marked.
+    """
 
     title: str
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
     notes: Sequence[str] = field(default_factory=list)
     text: Sequence[int] = (0,)
+    rivals: int = 0
 
     def show(self) -> None:
         """Print to standard output."""
@@ -54,26 +54,6 @@ class Table:
         for note in self.notes:
             console.print(printable(note))
         console.print()
-
-    def latex(self) -> str:
-        """A `table` environment, which shrinks to fit the line. It needs booktabs and graphicx."""
-
-        def escaped(text: str) -> str:
-            return printable(text).translate(_LATEX)
-
-        header, *rows = (" & ".join(map(escaped, row)) + r" \\" for row in (self.header, *self.rows))
-        alignment = "".join("l" if index in self.text else "r" for index in range(len(self.header)))
-        lines = [
-            r"\begin{table}",
-            r"\centering",
-            rf"\caption{{{escaped(' '.join([self.title + '.', *self.notes]))}}}",
-            r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
-            rf"\begin{{tabular}}{{{alignment}}}",
-            *(r"\toprule", header, r"\midrule", *rows, r"\bottomrule"),
-            r"\end{tabular}}",
-            r"\end{table}",
-        ]
-        return "\n".join(lines) + "\n"
 
 
 def number(value: float | None, digits: int, unit: float = 1) -> str:

@@ -1,4 +1,5 @@
 import csv
+import json
 
 import numpy as np
 import pytest
@@ -19,7 +20,7 @@ def out(tmp_path_factory):
         np.save(folder / f"{name}.npy", np.random.default_rng(seed).random((16, 16, 2)))
     out = tmp_path_factory.mktemp("out")
     spec = ck.Spec(name=NAMES[2], framework="gap", denoiser="tv", stages=2)
-    ck.bench(spec, data=folder, bands=2, out=out, figures="pdf")
+    ck.bench([spec, "gap-tv"], data=folder, bands=2, out=out, figures="pdf")
     return out
 
 
@@ -32,6 +33,28 @@ def test_the_page_shows_names_as_text_with_every_figure(browser, out):
     assert browser.get_log("browser") == []
 
 
+def test_the_page_says_what_ran_and_marks_the_best_on_a_phone(browser, phone, out):
+    browser.get((out / "report.html").as_uri())
+    text = browser.find_element("tag name", "body").text
+    assert "2 methods were tested on 3 scenes of 16×16×2" in text and "gap-tv: GAP-TV" in text
+    assert [term.text for term in browser.find_elements("tag name", "dt")][:3] == [
+        "PSNR, dB",
+        "SSIM",
+        "SAM, °",
+    ]
+
+    rows = json.loads((out / "results.json").read_text(encoding="utf-8"))["results"]
+    means, scenes = browser.find_elements("tag name", "table")
+    angles = [cell.text for cell in means.find_elements("css selector", "td:nth-child(4) strong")]
+    assert angles == [f"{min(row['sam'] for row in rows):.2f}"]
+    psnrs = [cell.text for cell in scenes.find_elements("css selector", "td:nth-child(3) strong")]
+    assert psnrs == [f"{max(row['scenes'][index]['psnr'] for row in rows):.2f}" for index in range(3)]
+
+    assert browser.execute_script("return document.documentElement.scrollWidth") == phone
+    ssim = means.find_element("css selector", "td:nth-child(3)").rect
+    assert ssim["x"] + ssim["width"] < phone
+
+
 def test_figures_are_written_as_asked(out):
     figures = list((out / "figures").glob("*.pdf"))
     assert len(figures) == 1 + len(NAMES) and all(file.read_bytes().startswith(b"%PDF") for file in figures)
@@ -42,7 +65,7 @@ def test_names_stay_text_in_latex_and_csv(out):
     assert (
         r"{[}red{]}\$\textbackslash{}bad\{\_\}\$ 50\% \& \#1\textasciicircum{}\textasciitilde{} & " in latex
     )
-    assert latex.isascii()
+    assert latex.isascii() and str(out.parent) not in latex
     with (out / "results.csv").open(encoding="utf-8") as stream:
         assert {row["scene"] for row in csv.DictReader(stream)} == {NAMES[0], "'=1+1", NAMES[2], ""}
 
