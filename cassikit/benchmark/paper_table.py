@@ -73,7 +73,7 @@ def _caption(results: Results, methods: Methods, training: str) -> str:
     protocol = results.protocol
     sentences = [
         f"PSNR in dB (upper entry) and SSIM (lower entry) on {scenes_phrase(protocol)}, "
-        f"by the {protocol.definition} definition.",
+        f"by cassikit's {protocol.definition} definitions.",
         camera_sentence(protocol),
         training,
     ]

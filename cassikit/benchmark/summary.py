@@ -18,7 +18,9 @@ def camera_sentence(protocol: Protocol) -> str:
     parts = [f"bands from {min(protocol.wavelengths):.0f} to {max(protocol.wavelengths):.0f} nm"]
     if protocol.mask is None:
         parts.append("a generated mask")
-    if protocol.step:
+    if protocol.step is None:
+        parts.append(f"the {protocol.operator} operator")
+    else:
         parts.append(f"a step of {protocol.step:g} pixel{'s' * (protocol.step != 1)}")
     return f"The frames were simulated with {', '.join(parts)} and {_noise(protocol.noise)}."
 

@@ -33,8 +33,9 @@ def escaped(text: str) -> str:
 def _character(character: str) -> str:
     if character in _SYMBOLS or character.isascii():
         return _SYMBOLS.get(character, character)
-    letter, *marks = unicodedata.normalize("NFD", character)
-    if letter.isascii() and letter.isalpha() and (accent := _ACCENTS.get("".join(marks))):
+    decomposed = unicodedata.normalize("NFD", character)
+    letter, marks = decomposed[0], decomposed[1:]
+    if letter.isascii() and letter.isalpha() and (accent := _ACCENTS.get(marks)):
         return f"\\{accent}{{{letter}}}"
     # XeTeX and LuaTeX read any script. pdfTeX would stop at it, and so gets its code point.
     return rf"\ifdefined\Umathchar{{}}{character}\else{{}}U+{ord(character):04X}\fi{{}}"
@@ -51,6 +52,7 @@ def environment(caption: str, alignment: str, header: str, body: Sequence[str], 
         rf"\begin{{{name}}}",
         r"\centering",
         rf"\caption{{{escaped(caption)}}}",
+        r"\smallskip",
         r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
         rf"\begin{{tabular}}{{{alignment}}}",
         *(r"\toprule", header, r"\midrule", *body, r"\bottomrule"),

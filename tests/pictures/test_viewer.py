@@ -8,8 +8,10 @@ import numpy as np
 import pytest
 from PIL import Image
 from selenium.webdriver import ActionChains, Keys
+from selenium.webdriver.common.actions.pointer_input import PointerInput
 from selenium.webdriver.common.actions.wheel_input import ScrollOrigin
 from selenium.webdriver.support.select import Select
+from selenium.webdriver.support.wait import WebDriverWait
 
 import cassikit as ck
 from cassikit.pictures import packing, viewer
@@ -257,6 +259,8 @@ def test_a_series_has_a_time_slider_and_a_plot_over_time(page):
     assert page.readings() == pytest.approx([series[5, 4, 5, 2], CUBE[4, 5, 2]], abs=CLOSE)
     np.testing.assert_allclose(page.plotted("#history"), [series[1::2, 4, 5, 2]], atol=CLOSE)
     assert [row["frame"] for row in page.save_spectra()[::5]] == ["1", "3", "5", ""]
+    page.find("#play").click()
+    WebDriverWait(page.browser, 30, 0.05).until(lambda _: page.each("#frame-number") == ["Frame 1"])
 
 
 def test_large_dark_and_one_band_cubes_open_on_a_phone(page, phone, monkeypatch):
@@ -268,6 +272,18 @@ def test_large_dark_and_one_band_cubes_open_on_a_phone(page, phone, monkeypatch)
     text = page.find("body").text
     assert "30×30×4, averaged 2×2" in text and "within 0.1%" in text and "within 0.01%" in text
     assert page.each("html", "e.scrollWidth") == [phone]
+
+
+def test_a_finger_places_a_pixel_and_draws_a_box(page, phone):
+    def finger():
+        return ActionChains(page.browser, duration=0, devices=[PointerInput("touch", "finger")])
+
+    page.view(CUBE)
+    page.point(1, 7, finger()).click().perform()
+    assert page.places() == ["1,7"]
+    page.find("#box").click()
+    page.point(6, 8, page.point(2, 3, finger()).click_and_hold()).release().perform()
+    assert page.places() == ["2:7,3:9"]
 
 
 @pytest.mark.parametrize(
