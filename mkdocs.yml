@@ -16,10 +16,13 @@ nav:
       - files.md
       - outputs.md
       - pictures.md
+      - spectra.md
   - Research:
       - bench.md
       - data.md
       - training.md
+      - your-own-method.md
+      - mask-design.md
       - checkpoints.md
       - methods.md
       - baselines.md

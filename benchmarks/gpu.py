@@ -75,6 +75,7 @@ def train(flags: argparse.Namespace) -> bool:
             out=folder,
             data=flags.data,
             val=flags.val,
+            photos=flags.photos if MODELS[name] else None,
             any_camera=MODELS[name],
             minutes=flags.minutes,
             hold=not flags.last,
@@ -116,6 +117,7 @@ def main() -> None:
     parser.add_argument("--turns", type=int, default=15)
     parser.add_argument("--data", default="cave/train")
     parser.add_argument("--val", default="cave/val")
+    parser.add_argument("--photos", help="train: a folder of photographs, for default")
     parser.add_argument("--out", type=Path, default=Path("gpu-run"))
     parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
     parser.add_argument("--minutes", type=float, default=3, help="train: for each model, besides compiling")

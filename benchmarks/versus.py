@@ -54,7 +54,7 @@ def cassikit_library(work: Work) -> Callable[[], Any]:
     from cassikit.runtime.device import pick_device
     from cassikit.training.batches import Batch
     from cassikit.training.learner import Learner
-    from cassikit.training.recipes import RECIPES
+    from cassikit.training.recipes import Recipe
 
     device = pick_device(work.device)
     if work.checkpoint:
@@ -64,7 +64,7 @@ def cassikit_library(work: Work) -> Callable[[], Any]:
     operator = ck.SingleDisperser(work.mask, len(work.cube)).to(device)
     frame, cube = (torch.from_numpy(array)[None].to(device) for array in (work.frame, work.cube))
     if work.training:
-        learner = Learner(method, RECIPES["paper"], ck.Runtime(work.device, work.precision, work.compile))
+        learner = Learner(method, Recipe.read("paper"), ck.Runtime(work.device, work.precision, work.compile))
         return lambda: learner.step(Batch(frame, operator, cube), 0, 0)
     runner = ck.Runner(method, work.device, work.precision, work.compile)
     return lambda: runner(frame, operator)[0].numpy()

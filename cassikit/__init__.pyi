@@ -48,12 +48,15 @@ from .runtime.allocator import keep_freed_memory as keep_freed_memory
 from .runtime.distributed import share_work as share_work
 from .runtime.runner import Runner as Runner
 from .runtime.runner import Runtime as Runtime
+from .tasks.design import DesignedMask as DesignedMask
+from .tasks.design import design_mask as design_mask
 from .tasks.export import export as export
 from .tasks.pipeline import Pipeline as Pipeline
 from .tasks.reconstruct import reconstruct as reconstruct
 from .tasks.simulate import simulate as simulate
 from .tasks.spectrum import Spectrum as Spectrum
 from .tasks.spectrum import spectrum as spectrum
+from .training.events import Event as Event
 from .training.train import train as train
 
 __version__: str

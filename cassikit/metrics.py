@@ -60,20 +60,24 @@ def ssim(estimate: Tensor, truth: Tensor, definition: str = "float") -> float:
     _check(estimate, truth, definition)
     if min(truth.shape[1:]) < WINDOW:
         raise CassiError(f"SSIM needs at least {WINDOW}×{WINDOW} pixels. Use larger scenes, or bin less.")
-    taps = torch.exp(-((torch.arange(WINDOW) - WINDOW // 2) ** 2) / (2 * SIGMA**2))
-    weights = (taps / taps.sum()).tolist()
     total = 0.0
     for x, y in zip(estimate.detach(), truth.detach(), strict=True):
-        x, y = _prepared(x, y, definition)
-        moments = torch.stack([x, y, x * x + y * y, x * y])
-        if definition == "mst-python":
-            moments = F.pad(moments, [WINDOW // 2] * 4)
-        mean_x, mean_y, squares, product = _filter(_filter(moments, weights, 1), weights, 2)
-        mean_squares, mean_product = mean_x * mean_x + mean_y * mean_y, mean_x * mean_y
-        luminance = (2 * mean_product + 0.01**2) / (mean_squares + 0.01**2)
-        structure = (2 * (product - mean_product) + 0.03**2) / (squares - mean_squares + 0.03**2)
-        total += float((luminance * structure).mean())
+        total += float(similarity(*_prepared(x, y, definition), padded=definition == "mst-python").mean())
     return total / len(truth)
+
+
+def similarity(x: Tensor, y: Tensor, padded: bool = False) -> Tensor:
+    """SSIM in each window over the last two axes, with gradients."""
+    taps = torch.exp(-((torch.arange(WINDOW) - WINDOW // 2) ** 2) / (2 * SIGMA**2))
+    weights = (taps / taps.sum()).tolist()
+    moments = torch.stack([x, y, x * x + y * y, x * y])
+    if padded:
+        moments = F.pad(moments, [WINDOW // 2] * 4)
+    mean_x, mean_y, squares, product = _filter(_filter(moments, weights, -2), weights, -1)
+    mean_squares, mean_product = mean_x * mean_x + mean_y * mean_y, mean_x * mean_y
+    luminance = (2 * mean_product + 0.01**2) / (mean_squares + 0.01**2)
+    structure = (2 * (product - mean_product) + 0.03**2) / (squares - mean_squares + 0.03**2)
+    return luminance * structure
 
 
 def sam(estimate: Tensor, truth: Tensor, definition: str = "float") -> float:

@@ -11,7 +11,7 @@ import cassikit as ck
 from cassikit.metrics import psnr
 from cassikit.training.batches import Batch
 from cassikit.training.learner import Learner
-from cassikit.training.recipes import RECIPES
+from cassikit.training.recipes import Recipe
 
 DEVICE = os.environ.get("CASSIKIT_TEST_DEVICE", "cuda")
 pytestmark = [
@@ -69,7 +69,7 @@ def test_shipped_methods_score_the_same_with_tf32_on(name, step, compile, tf32):
 @pytest.mark.parametrize("compile", ["off", "on"])
 def test_training_steps_have_the_same_losses_and_gradients(name, compile, exact_convolutions):
     def steps(device, compile):
-        learner = Learner(ck.load(name), RECIPES["fast"], ck.Runtime(device, "fp32", compile))
+        learner = Learner(ck.load(name), Recipe.read("fast"), ck.Runtime(device, "fp32", compile))
         batch = Batch(*(copy.deepcopy(part).to(device) for part in measured(32)))
         losses = [learner.step(batch, 0, 0)]
         gradient = torch.cat([p.grad.flatten() for p in learner.parameters if p.grad is not None])

@@ -29,7 +29,7 @@ def test_a_launchers_leftover_variables_change_nothing(cli, frame, monkeypatch, 
 
 def test_the_callers_model_keeps_its_mode(frame):
     model = ck.build("default", stages=1, options={"widths": []})
-    model.network.denoiser.eval()
+    model.network.groups[0].eval()
     modes, seen = [module.training for module in model.modules()], []
     model.register_forward_hook(lambda module, *_: seen.append(module.training))
     ck.Runner(model)(torch.from_numpy(frame)[None], ck.SingleDisperser(MASK))

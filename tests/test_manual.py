@@ -72,7 +72,7 @@ def test_calibration(first_files, follow):
     assert ck.Camera.read("camera.toml").alignment.shift[0] == pytest.approx(0.6, abs=0.05)
 
 
-@pytest.mark.parametrize("page", ["methods", "pictures"])
+@pytest.mark.parametrize("page", ["methods", "pictures", "spectra"])
 def test_pages_that_go_on_from_getting_started(first_files, follow, page):
     ck.write("cube.npy", ck.read("scene.npy"))
     follow(page, {"bench": ["--scenes", 1, "--bin", 8]})
@@ -90,13 +90,35 @@ def test_outputs(first_files, cli, blocks, commands):
     assert result.status == 1 and words_of(*blocks("outputs", "text")) in words_of(result.err)
 
 
-@pytest.mark.slow
-def test_training(follow):
+@pytest.fixture
+def small_cave(cli):
     """Small scenes stand in for CAVE's, as a folder comes before a data set of the same name."""
     camera = ck.Camera(ck.generate_mask(32, 32))
     for seed, name in enumerate(["train/a", "train/b", "train/c", "val/d", "test/e"]):
         ck.write(f"cave/{name}.npy", ck.generate_scene(32, 32, camera.wavelengths, seed).transpose(1, 2, 0))
     ck.write("mask.npy", camera.mask)
+
+
+@pytest.mark.slow
+def test_your_own_method(small_cave, blocks, registry):
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+    (experiment,) = blocks("your-own-method", "toml")
+    Path("ablation.toml").write_text(experiment.replace("minutes = 5", "steps = 2\npatch = 16"))
+    exec("\n".join(blocks("your-own-method", "python")).replace("steps=20", "steps=2, data='cave/train'"), {})
+    assert Path("ablation/table.tex").read_text("utf-8").count(r"$\pm$") >= 6
+    logs = [EventAccumulator(str(folder)).Reload() for folder in Path("ablation").rglob("tensorboard")]
+    assert [[point.step for point in log.Scalars("training/loss")] for log in logs] == [[1, 2]] * 6
+
+
+@pytest.mark.slow
+def test_mask_design(small_cave, follow):
+    follow("mask-design", {"mask": ["--steps", 2]})
+    assert ck.read("designed.png").shape == (256, 256)
+
+
+@pytest.mark.slow
+def test_training(small_cave, follow):
     ck.simulate("cave/test/e.npy", "mask.npy", out="frame.npy")
     follow("training", {"train": ["--steps", 1, "--patch", 16]})
     assert ck.read("cube.hdr").shape == (32, 32, 28)

@@ -49,6 +49,8 @@ def test_an_install_runs_the_main_job_on_its_own_weights(source, tmp_path):
     site = tmp_path / "site"
     run(sys.executable, "-m", "pip", "install", *OFFLINE, "--target", site, source(tmp_path / "source"))
     assert (site / "cassikit/py.typed").exists() and (site / "cassikit/__init__.pyi").exists()
+    assert (site / "cassikit/pictures/templates/viewer/main.js").exists()
+    assert (site / "cassikit/training/fast.toml").exists()
     assert all(path.name == "bin" or path.name.startswith("cassikit") for path in site.iterdir())
     environment = os.environ | {"PYTHONPATH": str(site)}
     (row,) = json.loads(run(sys.executable, "-c", MAIN_JOB, site, cwd=tmp_path, env=environment))["results"]

@@ -21,7 +21,7 @@ def test_a_card_gives_the_validation_score(data, name):
     validation = Validation(
         split.validation_cubes(operator.wavelengths), Cameras(operator, None, False, False), method
     )
-    score = validation(ck.Runner(method, precision="fp32"))
+    score = validation(ck.Runner(method, precision="fp32")).psnr
     assert score == pytest.approx(method.card["validation_psnr"], abs=0.05)
 
 

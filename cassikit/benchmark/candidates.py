@@ -63,9 +63,11 @@ def departures(spec: Spec, classes: Classes) -> dict[str, Any]:
     found: dict[str, Any] = {"stages": spec.stages} if spec.stages else {}
     if spec.scaling != Spec.model_fields["scaling"].default:
         found["scaling"] = spec.scaling
+    if spec.head_start:
+        found["head_start"] = True
     for section, component in spec.components.items():
         try:
-            defaults = default_options(factories(spec, classes)[section])
+            defaults = default_options(factories(spec, classes)[section], section)
         except CassiError:  # A ready method's class need not be registered, and then all its options show.
             defaults = {}
         found |= {

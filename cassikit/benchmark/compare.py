@@ -15,15 +15,17 @@ from cassikit.benchmark.workload import Workload
 from cassikit.camera.options import CameraOptions
 from cassikit.errors import CassiError
 from cassikit.files.outputs import HIDDEN
+from cassikit.methods.method import Method
 from cassikit.methods.selection import Name, Selection
 from cassikit.metrics import check_definition
 from cassikit.pictures.report import check_figure_format, file_stems
 from cassikit.pictures.tables import write_text
+from cassikit.plugin.interfaces import Unfolding
 from cassikit.runtime.device import describe_device, pick_device
 from cassikit.runtime.distributed import rank
 from cassikit.runtime.runner import Runtime
 from cassikit.training.data import Split
-from cassikit.training.plan import Plan
+from cassikit.training.events import check_tracker
 from cassikit.training.run import Run as TrainingRun
 
 
@@ -33,7 +35,6 @@ class _Job:
     seed: int
     label: str
     folder: Path
-    budget: dict[str, Any]
 
     @property
     def marker(self) -> Path:
@@ -48,6 +49,7 @@ def compare(
     device: str = "auto",
     precision: str = "auto",
     compile: str = "auto",
+    log: str | None = None,
     figures: str = "png",
     force: bool = False,
     **changes: Any,
@@ -62,6 +64,7 @@ def compare(
         device: `auto`, `cpu`, `cuda` or `cuda:N`.
         precision: `auto`, `fp32` or `bf16`.
         compile: whether to use `torch.compile`: `auto`, `on` or `off`.
+        log: also log each run to `tensorboard` or `wandb`.
         figures: the format of the report's figures, `png` or `pdf`.
         force: replace files that are in the way.
         changes: fields that replace the file's, such as `minutes` or `data`.
@@ -77,6 +80,8 @@ def compare(
     )
     check_definition(plan.metric)
     check_figure_format(figures)
+    if log:
+        check_tracker(log)
     out, jobs = Path(out), _jobs(plan, Path(out))
     camera = CameraOptions(plan.mask, plan.camera, plan.bands, plan.step, plan.direction, plan.wavelengths)
     workload = Workload(
@@ -95,21 +100,31 @@ def compare(
 
     def run(job: _Job) -> Run:
         """Train and score. A method with nothing to learn is scored as it is, for reference."""
-        selection, history = job.variant.selection, []
+        selection, history, aids = job.variant.selection, [], ""
         if selection.build(workload.camera.bands).learned:
-            recipe = job.variant.recipe or plan.recipe
-            schedule = Plan(recipe, **job.budget, batch=plan.batch, patch=plan.patch)
+            selection, schedule = plan.selection(job.variant), plan.plan(job.variant)
             # Some networks learn the mask into their weights, so all train on the one they are tested on.
             camera = workload.case(0).camera
-            training = TrainingRun(selection, camera, split, schedule, runtime, seed=job.seed)
+            training = TrainingRun(
+                selection,
+                camera.operator(),
+                split,
+                schedule,
+                runtime,
+                camera.noise,
+                camera.files,
+                seed=job.seed,
+            )
             write_text(job.marker, "")
-            trained = training.train(job.folder, force=force)
+            trained = training.train(job.folder, force=force, log=log)
             job.marker.unlink(missing_ok=True)
             selection, history = Selection(weights=trained.weights), trained.history
+            aids = _aids(trained.method)
         return Run(
             **dict(scorer.score(Candidate(job.label, selection))),
             variant=job.variant.label,
             training_seed=job.seed,
+            aids=aids,
             steps=history[-1].step if history else 0,
             minutes=history[-1].seconds / 60 if history else 0,
             curve=[(at.step, at.seconds / 60, at.psnr) for at in history if math.isfinite(at.psnr)],
@@ -123,6 +138,14 @@ def compare(
     return comparison
 
 
+def _aids(method: Method) -> str:
+    """Which of the two aids that decide a short run a method was trained with."""
+    network, given = method.network, method.spec.head_start
+    stages = (given or isinstance(network, Unfolding)) and method.card["recipe"]["early"]
+    aids = {"start": given or network.gaussian_start, "stages": stages}
+    return ", ".join(aid for aid, used in aids.items() if used)
+
+
 def _jobs(plan: Experiment, out: Path) -> list[_Job]:
     """Every variant's first seed comes before any second, so that a part of the work already compares."""
     variants = plan.lineup()
@@ -133,7 +156,7 @@ def _jobs(plan: Experiment, out: Path) -> list[_Job]:
         for turn, seed in enumerate(seeds):
             label = f"{variant.label}, seed {seed}" if len(seeds) > 1 else variant.label
             folder = out / "runs" / stems[variant.label] / f"seed-{seed}"
-            jobs.append((turn, _Job(variant, seed, label, folder, plan.budget(variant.share))))
+            jobs.append((turn, _Job(variant, seed, label, folder)))
     # A run that took the process down, for want of memory say, must not block the others each time.
     return [job for _, job in sorted(jobs, key=lambda pair: (pair[1].marker.exists(), pair[0]))]
 

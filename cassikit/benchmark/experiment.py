@@ -2,6 +2,7 @@
 
 import fnmatch
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -14,9 +15,9 @@ from cassikit.methods.assembly import complete
 from cassikit.methods.selection import Selection
 from cassikit.methods.spec import SECTIONS
 from cassikit.plugin.registry import get_registry
+from cassikit.training.plan import Plan
 
 Seeds = Annotated[list[Annotated[int, Field(ge=0, lt=2**32)]], Field(min_length=1)]
-Recipe = Literal["fast", "paper"]
 
 
 class _Strict(BaseModel):
@@ -24,7 +25,7 @@ class _Strict(BaseModel):
 
 
 class Variant(_Strict):
-    """One row of the leaderboard. `recipe` and `seeds` replace the experiment's.
+    """One row of the leaderboard. `recipe`, `loss` and `seeds` replace the experiment's.
 
     Attributes:
         share: the part of the experiment's budget that it trains for.
@@ -36,7 +37,8 @@ class Variant(_Strict):
     denoiser: str | None = None
     stages: int | None = None
     set: dict[str, Any] = {}
-    recipe: Recipe | None = None
+    recipe: str | None = None
+    loss: str | None = None
     seeds: Seeds | None = None
     share: Annotated[float, Field(gt=0, le=1)] = 1
 
@@ -51,6 +53,7 @@ class Experiment(_Strict):
     Attributes:
         all_learned: add every registered method that has weights to learn.
         skip: patterns of names, such as `mst-*`, that `all_learned` leaves out.
+        head_start: set that spec field for every framework with weights, unless its variant sets it.
         baseline: the label that the others are measured against.
         test: the scenes that the trained methods are scored on. `bin`, `scenes` and `crop` apply to them.
     """
@@ -61,6 +64,7 @@ class Experiment(_Strict):
     variants: list[Variant] = []
     all_learned: bool = False
     skip: list[str] = []
+    head_start: bool = False
     baseline: str | None = None
     seeds: Seeds = [0]
     test: str | None = None
@@ -69,7 +73,8 @@ class Experiment(_Strict):
     val: str | None = None
     minutes: PositiveFloat | None = None
     steps: PositiveInt | None = None
-    recipe: Recipe = "fast"
+    recipe: str = "fast"
+    loss: str | None = None
     batch: PositiveInt | None = None
     patch: PositiveInt | None = None
     bin: PositiveInt | None = None
@@ -91,10 +96,14 @@ class Experiment(_Strict):
         fields = read_toml(path, "experiment")
         variants = fields.get("variants")
         for table in (fields, *(variants if isinstance(variants, list) else [])):
-            for key in ("data", "val", "test", "mask", "camera", "wavelengths", "method"):
+            for key in ("data", "val", "test", "mask", "camera", "wavelengths", "method", "recipe"):
                 if isinstance(table, dict) and isinstance(value := table.get(key), str):
                     beside = path_of(path.parent / value)
-                    if beside and beside.exists() and (key != "method" or value.endswith(".toml")):
+                    if (
+                        beside
+                        and beside.exists()
+                        and (key not in ("method", "recipe") or value.endswith(".toml"))
+                    ):
                         table[key] = str(path.parent / value)
         if {"minutes", "steps"} & changes.keys():
             fields |= {"minutes": None, "steps": None}
@@ -112,12 +121,27 @@ class Experiment(_Strict):
         }
         return {unit: limit for unit, limit in limits.items() if limit}
 
+    def plan(self, variant: Variant) -> Plan:
+        """How a variant is trained."""
+        budget: dict[str, Any] = self.budget(variant.share)
+        recipe, loss = variant.recipe or self.recipe, variant.loss or self.loss
+        return Plan(recipe, **budget, batch=self.batch, patch=self.patch, loss=loss)
+
+    def selection(self, variant: Variant) -> Selection:
+        """The method that a variant trains."""
+        selection = variant.selection
+        spec = selection.spec()
+        if self.head_start and spec.framework and spec.head_start is None:
+            return replace(selection, options={**selection.options, "head_start": True})
+        return selection
+
     def lineup(self) -> list[Variant]:
         """Every variant, with its label. A wrong name or field is refused here, before any training."""
         variants = [Variant(method=name) for name in self.methods] + self.variants
         variants = [v.model_copy(update={"label": v.label or v.selection.spec().name}) for v in variants]
         for variant in variants:
             complete(variant.selection.spec(), {})
+            self.plan(variant)
         if self.all_learned:
             named = [variant.label for variant in variants]
             variants += [Variant(label=name, method=name) for name in self._learned() if name not in named]

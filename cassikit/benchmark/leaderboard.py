@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from statistics import fmean
+from statistics import fmean, stdev
 
 from pydantic import Field
 
@@ -16,13 +16,18 @@ from cassikit.pictures.tables import MISSING, Table, number
 
 
 class Run(Row):
-    """One variant with one seed. `curve` holds the step, the minutes and the PSNR of each validation."""
+    """One variant with one seed. `curve` holds the step, the minutes and the PSNR of each validation.
+
+    Attributes:
+        aids: whether it had the Gaussian `start`, and a loss on its earlier `stages`.
+    """
 
     variant: str
     training_seed: int
     steps: int
     minutes: float
     curve: list[tuple[int, float, float]]
+    aids: str = ""
 
     def minutes_to(self, psnr: float) -> float | None:
         """When validation first reached that PSNR."""
@@ -52,19 +57,22 @@ def tables(comparison: Comparison) -> list[Table]:
         *outputs.SCORE_HEADER[1:],
         *outputs.COST_HEADER,
         "Steps",
+        "Aids",
     ]
     rows = []
     for label, runs in variants.items():
         mean, scores = _mean(label, runs), [run.psnr or 0 for run in runs]
         psnr, *others = outputs.score_cells(mean)
-        spread = number((max(scores) - min(scores)) / 2 if len(runs) > 1 else None, 2)
+        spread = number(stdev(scores) if len(runs) > 1 else None, 2)
         steps = number(fmean(run.steps for run in runs) or None, 0)
         rows.append([label, str(len(runs)), psnr, spread, *others, *outputs.cost_cells(mean), steps])
+        rows[-1].append(mean.aids or MISSING)
         rows[-1] += _against(runs, baseline) if baseline else []
     notes = [
         f"Each was trained from scratch on {experiment.data or 'generated scenes'}, "
         f"for {_budgets(experiment)}. "
-        "This is quality at that budget, not converged quality. ± is half the range over seeds.",
+        "This is quality at that budget, not converged quality. ± is the standard deviation over seeds.",
+        "The aids are the Gaussian start, and a loss on the earlier stages.",
         f"Tested on {comparison.protocol.summary()}",
     ]
     if baseline:
@@ -98,6 +106,9 @@ def write_leaderboard(comparison: Comparison, pictures: outputs.Pictures, out: P
 
     title = comparison.experiment.description or "CASSI training comparison"
     training = f"Each learned method was trained from scratch for {_budgets(comparison.experiment)}."
+    aided = [label for label, runs in variants.items() if "start" in runs[0].aids]
+    if 0 < len(aided) < sum(runs[0].steps > 0 for runs in variants.values()):
+        training += f" Only {', '.join(aided)} had the Gaussian start."
     test, *methods = what_ran(comparison.protocol, {label: runs[0] for label, runs in variants.items()})
     write_report(
         out,
@@ -112,13 +123,15 @@ def write_leaderboard(comparison: Comparison, pictures: outputs.Pictures, out: P
 
 
 def _budgets(experiment: Experiment) -> str:
-    """The budget, and those of the variants that get only a share of it."""
-    exceptions = [
-        f"{variant.label or variant.selection.spec().name} for {_budget(experiment, variant.share)}"
-        for variant in experiment.variants
-        if variant.share < 1
-    ]
-    return "; ".join([_budget(experiment, 1), *exceptions])
+    """The budget, and the variants that have a budget, a recipe or a loss of their own."""
+    clauses = [_budget(experiment, 1)]
+    for variant in experiment.variants:
+        own = [f"for {_budget(experiment, variant.share)}"] if variant.share < 1 else []
+        own += [f"by the recipe {Path(variant.recipe).stem}"] if variant.recipe else []
+        own += [f"with the loss {variant.loss}"] if variant.loss else []
+        if own:
+            clauses.append(" ".join([variant.label or variant.selection.spec().name, *own]))
+    return "; ".join(clauses)
 
 
 def _budget(experiment: Experiment, share: float) -> str:

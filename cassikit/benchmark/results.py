@@ -41,6 +41,7 @@ class Row(Score):
     gmacs: float | None = None
     precision: str | None = None
     compiled: bool = False
+    effort: str = "normal"
     untrained: bool = False
     spec: dict[str, Any] | None = None
     departures: dict[str, Any] = {}

@@ -58,6 +58,7 @@ def bench(
     device: str = "auto",
     precision: str = "auto",
     compile: str = "auto",
+    effort: str = "normal",
     seed: int = 0,
     out: Name | None = None,
     save_cubes: bool = False,
@@ -94,6 +95,7 @@ def bench(
         device: `auto`, `cpu`, `cuda` or `cuda:N`.
         precision: `auto`, `fp32` or `bf16`.
         compile: whether to use `torch.compile`: `auto`, `on` or `off`.
+        effort: `fast`, `normal` or `best`, for the methods that offer the choice.
         seed: the seed of everything random.
         out: a folder for the report, JSON, CSV and LaTeX.
         save_cubes: also write the cubes there.
@@ -132,7 +134,7 @@ def bench(
             )
         results.published = [] if differs else published_rows()
 
-    runtime = Runtime(device, precision, compile)
+    runtime = Runtime(device, precision, compile, effort=effort)
     scorer = Scorer(workload, metric, untrained, runtime, 0 if out is None else PICTURED_SCENES)
     folder = Path(out or "")
     saved = _cube_folders(folder, candidates) if save_cubes else {}

@@ -112,6 +112,7 @@ class Scorer:
             "method": method.name,
             "parameters": sum(parameter.numel() for parameter in method.parameters()),
             "precision": runner.precision,
+            "effort": runner.effort,
             "untrained": self.untrained and method.learned,
             "spec": method.spec.model_dump(mode="json", exclude_none=True),
             "departures": departures(method.spec, source.classes),

@@ -14,8 +14,11 @@ from cassikit.errors import OUT_OF_MEMORY, CassiError, is_out_of_memory
 from cassikit.runtime.allocator import keep_freed_memory
 
 COMMANDS = (
-    "bench reconstruct simulate calibrate mask view spectrum train compare list weights data plugin export"
+    "bench reconstruct simulate calibrate mask view spectrum train recipe compare list weights data plugin "
+    "export"
 )
+#: `mask` takes files, so it cannot be a group of commands. This name of two words is one command.
+DESIGN = "mask design"
 
 # Plain help, since rich's takes longer to import than all the rest.
 app = typer.Typer(
@@ -31,6 +34,7 @@ for _name in COMMANDS.split():
         app.add_typer(_command, name=_name)
     else:
         app.command(_name)(_command)
+app.command(DESIGN)(import_module("cassikit.cli.design").command)
 
 
 class _Stderr(logging.Handler):
@@ -50,9 +54,10 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):  # A narrow code page lacks some of the field's symbols.
             stream.reconfigure(errors="backslashreplace")
+    words = [DESIGN, *sys.argv[3:]] if sys.argv[1:3] == DESIGN.split() else None
     try:
         with _sharing():
-            app(prog_name="cassikit")
+            app(words, prog_name="cassikit")
     except CassiError as error:
         sys.exit(f"Error: {error}")
     except (MemoryError, RuntimeError) as error:

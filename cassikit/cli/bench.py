@@ -32,6 +32,7 @@ class Flags:
         str, Option(metavar="float|mst-matlab|mst-python|tsa", help="The definition of PSNR and SSIM.")
     ] = "float"
     published: Annotated[bool | None, Option(help="Show published rows. Default: if they compare.")] = None
+    effort: Annotated[str, Option(metavar="fast|normal|best", help="Time against quality.")] = "normal"
     seed: shared.Seed = 0
     out: Annotated[Path | None, Option(metavar="DIR", help="Write a report, JSON, CSV and LaTeX.")] = None
     save_cubes: Annotated[bool, Option("--save-cubes", help="Also write the cubes, in --out.")] = False
@@ -43,6 +44,9 @@ class Flags:
 def command(as_json: shared.Json = False, **flags: Any) -> None:
     """Score methods on scenes: quality, time, memory and size."""
     from cassikit.benchmark.outputs import conclude, tables
+    from cassikit.benchmark.suggestions import suggest
 
     results = ck.bench(**flags)
     conclude(results, None if as_json else tables(results))
+    if not (as_json or flags["data"] or flags["out"] or flags["untrained"]) and len(results.results) == 1:
+        suggest(results.results[0], flags)

@@ -17,11 +17,15 @@ class Flags:
     val: Annotated[
         Path | None, Option(metavar="DIR", help="Scenes to choose weights on. Default: a tenth of --data.")
     ] = None
+    photos: Annotated[Path | None, Option(metavar="DIR", help="Photographs to turn into scenes.")] = None
     binning: shared.Bin = 1
     scale: shared.Scale = None
     noise: shared.Noise = None
-    any_camera: Annotated[bool, Option("--any-camera", help="Vary the bands, step and noise too.")] = False
-    recipe: Annotated[str, Option(metavar="fast|paper", help="Our recipe, or the paper's.")] = "fast"
+    any_camera: Annotated[bool, Option("--any-camera", help="Vary the camera, lamp and noise too.")] = False
+    recipe: Annotated[str, Option(metavar="fast|paper|FILE", help="Ours, the paper's or your own.")] = "fast"
+    loss: Annotated[
+        str | None, Option(help="A name, or a sum as in 'l1 + 0.1 * sam'. Default: the recipe's.")
+    ] = None
     minutes: Annotated[float | None, Option(help="The budget in minutes. Default: 5.")] = None
     steps: Annotated[int | None, Option(help="The budget in steps, which makes a run repeatable.")] = None
     hold: Annotated[bool, Option("--hold", help="Keep the rate level, for a later run to go on from.")] = (
@@ -32,6 +36,7 @@ class Flags:
     patch: Annotated[int | None, Option(help="The side of a patch. Default: the recipe's.")] = None
     recompute: Annotated[bool, Option("--recompute", help="Run each stage twice, to save memory.")] = False
     checkpoint_every: Annotated[int | None, Option(metavar="STEPS", help="Default: every 30 s.")] = None
+    log: Annotated[str | None, Option(metavar="tensorboard|wandb", help="Also log the run there.")] = None
     seed: shared.Seed = 0
     force: shared.Force = False
 

@@ -16,6 +16,7 @@ from cassikit.layers.grouped import grouped_attention, window_pixels
 from cassikit.layers.hourglass import ChannelNorm, FeedForward, Hourglass
 from cassikit.layers.inputs import cropped, rescaled, shifted_back, with_masks
 from cassikit.layers.resampling import Fold, Unfold, pad_to_multiple
+from cassikit.layers.sequential import SequentialUpdate, is_pixelwise, is_side
 from cassikit.layers.spectra import band_cosines
 from cassikit.layers.update import KalmanUpdate
 from cassikit.operators.solvers import full_precision
@@ -29,6 +30,7 @@ __all__ = [
     "Hourglass",
     "KalmanUpdate",
     "ResidualPair",
+    "SequentialUpdate",
     "Unfold",
     "affine",
     "band_cosines",
@@ -40,6 +42,8 @@ __all__ = [
     "gaussian_estimate",
     "gram",
     "grouped_attention",
+    "is_pixelwise",
+    "is_side",
     "pad_to_multiple",
     "pointwise",
     "rescaled",

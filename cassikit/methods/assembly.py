@@ -7,11 +7,13 @@ from torch import nn
 
 from cassikit.errors import CassiError, unknown
 from cassikit.files.toml import validate
+from cassikit.methods.adapters import PlainDenoiser, PlainReconstructor
+from cassikit.methods.head_start import Watched
 from cassikit.methods.method import Method
 from cassikit.methods.spec import Spec
 from cassikit.operators.wavelengths import FIELD_WAVELENGTHS
 from cassikit.plugin.constructors import Factory, construct, options_model, traits
-from cassikit.plugin.interfaces import Denoiser, PlainDenoiser
+from cassikit.plugin.interfaces import Denoiser, Reconstructor
 from cassikit.plugin.registry import get_registry
 
 #: Classes that stand in for registered names, by section of the spec.
@@ -31,7 +33,7 @@ def override(spec: Spec, options: Mapping[str, Any], classes: Classes) -> Spec:
     known = list(Spec.model_fields) + [
         f"{section}.{option}"
         for section, factory in factories(spec, classes).items()
-        for option in options_model(factory).model_fields
+        for option in options_model(factory, section).model_fields
     ]
     changes = {}
     for key, value in options.items():
@@ -51,7 +53,8 @@ def complete(spec: Spec, classes: Classes) -> Spec:
     for section, factory in factories(spec, classes).items():
         component = spec.components[section]
         source = f"{spec.name}, {section} {component.name!r}"
-        data[section] |= validate(options_model(factory), component.options, source).model_dump(mode="json")
+        options = validate(options_model(factory, section), component.options, source)
+        data[section] |= options.model_dump(mode="json")
         if stages := traits(factory).default_stages:
             data.setdefault("stages", stages)
         elif section == "network" and spec.stages:
@@ -65,15 +68,16 @@ def assemble(spec: Spec, classes: Classes) -> Method:
     found = factories(spec, classes)
 
     def make(section: str, **offered: Any) -> Any:
-        return construct(found[section], offered, spec.components[section].options)
+        return construct(found[section], section, offered, spec.components[section].options)
 
-    def make_denoiser(channels: int, stage: int = 0) -> Denoiser:
-        module = make("denoiser", channels=channels, stage=stage)
-        return module if isinstance(module, Denoiser) else PlainDenoiser(module)
+    def make_denoiser(channels: int, stage: int = 0) -> nn.Module:
+        module = make("denoiser", bands=channels, stage=stage)
+        denoiser = module if isinstance(module, Denoiser) else PlainDenoiser(module, channels)
+        return Watched(denoiser) if spec.head_start else denoiser
 
     if spec.network:
-        stages = {"stages": spec.stages} if spec.stages else {}
-        return Method(spec, make("network", bands=spec.bands, **stages))
+        module = make("network", bands=spec.bands, stages=spec.stages)
+        return Method(spec, module if isinstance(module, Reconstructor) else PlainReconstructor(module))
     return Method(spec, make("framework", make_denoiser=make_denoiser, bands=spec.bands, stages=spec.stages))
 
 

@@ -14,9 +14,11 @@ class Card(TypedDict, total=False):
     mask_sha256: str | None
     wavelengths: list[float] | None
     ranges: dict[str, list[float]]
+    kinds: list[str]
     noise: str | None
     # The run.
     data: list[str] | str
+    photos: int
     validation: list[str] | str
     recipe: dict[str, Any]
     precision: str

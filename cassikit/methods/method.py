@@ -1,14 +1,17 @@
 """A method: a reconstructor with its spec, taking frames of any brightness and direction."""
 
 import hashlib
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from cassikit.errors import CassiError
+from cassikit.errors import CassiError, unknown
+from cassikit.layers.sequential import is_pixelwise, is_side
 from cassikit.methods.card import Card
+from cassikit.methods.head_start import Pass, head_start
 from cassikit.methods.spec import Spec
 from cassikit.operators.base import Operator
 from cassikit.operators.single import SingleDisperser
@@ -18,6 +21,7 @@ from cassikit.plugin.interfaces import Reconstructor
 TYPICAL_VALUE = 0.25
 # In a scene under this share of the dispersion wide, few bands overlap, which training never shows.
 NARROW = 0.4
+EFFORTS = ("fast", "normal", "best")
 
 
 class Method(nn.Module):
@@ -45,23 +49,64 @@ class Method(nn.Module):
         return next(self.parameters(), None) is not None
 
     def forward(
-        self, y: Tensor, operator: Operator, level: Tensor | None = None, every_stage: bool = False
+        self,
+        y: Tensor,
+        operator: Operator,
+        level: Tensor | None = None,
+        every_stage: bool = False,
+        effort: str = "normal",
+        with_sigma: bool = False,
     ) -> Tensor:
         """Reconstruct.
 
         Args:
             level: `(N, 1, 1)`, the cube value that the network is to see as 1.
             every_stage: return each stage's cube, stacked along a new first axis.
+            effort: `fast`, `normal` or `best`, where the network tells them apart.
+            with_sigma: return the cubes and each value's standard deviation, stacked along a new first axis.
         """
+        self.check_request(effort, with_sigma)
+        if every_stage and (with_sigma or effort != "normal"):
+            raise CassiError(
+                "`every_stage` gives the normal effort's cubes alone. Leave out the other options."
+            )
         y, upright = self.prepare(y, operator)
         if level is None and self.spec.scaling == "auto":
             level = self.level(y, upright)
         if level is not None:
             y = y / torch.where(level > 0, level, 1)
-        cube = (
-            torch.stack(list(self.network.iterates(y, upright))) if every_stage else self.network(y, upright)
-        )
+        with self._pass(y, upright, every_stage) as current:
+            if every_stage:
+                cube = torch.stack(current.with_earlier(list(self.network.iterates(y, upright))))
+            elif with_sigma or effort != "normal":
+                cube, sigma = self.network.reconstruct_at(y, upright, effort, with_sigma)
+                cube = cube if sigma is None else torch.stack([cube, sigma])
+            else:
+                cube = self.network(y, upright)
         return operator.turn_back(cube if level is None else cube * level[:, None])
+
+    def supervised(
+        self, y: Tensor, operator: Operator, truth: Tensor, stages: int | None
+    ) -> tuple[list[Tensor], Tensor | float]:
+        """The network's `supervised`, for patches that are at its own level already."""
+        y, operator = self.prepare(y, operator)
+        with self._pass(y, operator, True) as current:
+            cubes, own = self.network.supervised(y, operator, truth, stages)
+        return current.with_earlier(cubes), own
+
+    def _pass(self, y: Tensor, operator: Operator, every_stage: bool) -> AbstractContextManager[Pass]:
+        return (
+            head_start(self.network, y, operator, every_stage)
+            if self.spec.head_start
+            else nullcontext(Pass())
+        )
+
+    def check_request(self, effort: str, with_sigma: bool) -> None:
+        """Refuse an unknown effort, or a σ that this method cannot give."""
+        if effort not in EFFORTS:
+            raise unknown("effort", effort, EFFORTS)
+        if with_sigma and not self.network.gives_sigma:
+            raise CassiError(f"{self.name} gives no uncertainty. Choose a method that does.")
 
     def prepare(self, y: Tensor, operator: Operator) -> tuple[Tensor, Operator]:
         """The frames and the camera as the network takes them: upright, with no gaps, at a usual exposure."""
@@ -106,11 +151,12 @@ class Method(nn.Module):
         if not ranges:
             return None
         exposures = operator.measurements(operator.mask.new_empty(0, *operator.frame_shape))
-        if not all(isinstance(camera, SingleDisperser) and camera.step for _, camera in exposures):
-            return "it was trained for a single disperser"
+        trained, kinds = self.card.get("kinds", ["single"]), [kind_of(camera) for _, camera in exposures]
+        if kinds[0] == "side" or not set(kinds) <= set(trained):
+            return "it was trained for " + ("other kinds of camera" if trained[1:] else "a single disperser")
         _, operator = exposures[0]
         step = operator.step or 0
-        if operator.upright().scene_shape[1] < NARROW * step * operator.bands:
+        if kinds[0] == "single" and operator.upright().scene_shape[1] < NARROW * step * operator.bands:
             return "it was trained for scenes that are not much narrower than the dispersion"
         if ranges["bands"][0] < ranges["bands"][1]:  # Weights that met many cameras carry over to others.
             return None
@@ -124,6 +170,15 @@ class Method(nn.Module):
             if not all(low - slack <= value <= high + slack for value in values[name]):
                 return f"it was trained for {name} {low:g}" + (f" to {high:g}" if high > low else "")
         return None
+
+
+def kind_of(camera: Operator) -> str:
+    """What one exposure is, as a card's `kinds` name it."""
+    if isinstance(camera, SingleDisperser):
+        return "single" if camera.step else "other"
+    if is_pixelwise(camera):
+        return "side" if is_side(camera) else "dual"
+    return "other"
 
 
 def mask_digest(operator: Operator) -> str:

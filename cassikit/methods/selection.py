@@ -17,7 +17,7 @@ from cassikit.methods.method import Method
 from cassikit.methods.spec import Spec
 from cassikit.methods.weights import load_weights, read_header
 from cassikit.operators.base import Operator
-from cassikit.plugin.constructors import Factory
+from cassikit.plugin.constructors import Factory, as_factory, name_of, traits
 from cassikit.plugin.hooks import Download
 from cassikit.plugin.registry import get_registry
 
@@ -28,9 +28,9 @@ Name = str | os.PathLike[str]
 
 @dataclass(frozen=True)
 class Selection:
-    """The flags that pick a method. `options` holds `--set`."""
+    """The flags that pick a method. `options` holds `--set`. A class as `method` is an end-to-end network."""
 
-    method: Name | Spec | Method | None = None
+    method: Name | Spec | Method | Factory | None = None
     framework: str | Factory | None = None
     denoiser: str | Factory | None = None
     stages: int | None = None
@@ -45,11 +45,11 @@ class Selection:
             )
 
     @classmethod
-    def of(cls, method: "Name | Spec | Method | Selection") -> "Selection":
-        """The selection that one value makes: a name, a spec, a weights file or a built method."""
+    def of(cls, method: "Name | Spec | Method | type | Selection") -> "Selection":
+        """The selection that one value makes: a name, a spec, a weights file, a class or a built method."""
         if isinstance(method, Selection):
             return method
-        if not isinstance(method, str | os.PathLike | Spec | Method):
+        if not isinstance(method, str | os.PathLike | Spec | Method | type):
             raise CassiError(
                 f"A {type(method).__name__} is no method. Give a name, or what ck.build returns."
             )
@@ -73,8 +73,7 @@ class Selection:
 
     @property
     def classes(self) -> Classes:
-        given = {"framework": self.framework, "denoiser": self.denoiser}
-        return {section: value for section, value in given.items() if callable(value)}
+        return {section: as_factory(value) for section, value in self._given().items() if callable(value)}
 
     def spec(self) -> Spec:
         """The spec asked for, holding only the fields that the user, the method or the weights set."""
@@ -84,7 +83,7 @@ class Selection:
             return self._adjusted(self._named_spec())
         stored = read_header(find_weights(self.weights)).spec
         asked = self._component_names()
-        if self.method:
+        if self.method and "network" not in asked:
             asked = self._named_spec().component_names
         held = stored.component_names
         if not asked.items() <= held.items():
@@ -92,6 +91,13 @@ class Selection:
                 f"--weights {self.weights} is for {' + '.join(held.values())}, not "
                 f"{' + '.join(asked.values())}. Give --weights alone: the file carries its own spec."
             )
+        for section, name in held.items():
+            if section not in self.classes and name not in get_registry().names(section):
+                raise CassiError(
+                    f"{self.weights} was trained with the {section} {name!r}, which no plugin offers. "
+                    "Install its plugin, or pass the class: "
+                    f"ck.load({section.replace('network', 'method')}={name}, weights={str(self.weights)!r})"
+                )
         return self._adjusted(stored)
 
     def build(self, bands: int | None = None) -> Method:
@@ -125,8 +131,11 @@ class Selection:
 
     def flags(self) -> str:
         """This selection as it is typed on the command line."""
-        method = self.method.name if isinstance(self.method, Spec | Method) else self.method
-        named = {"method": method, **self._component_names(), "stages": self.stages, "weights": self.weights}
+        parts = self._component_names()
+        method = (
+            self.method.name if isinstance(self.method, Spec | Method) else parts.pop("network", self.method)
+        )
+        named = {"method": method, **parts, "stages": self.stages, "weights": self.weights}
         words = [word for flag, value in named.items() if value for word in (f"--{flag}", str(value))]
         for key, value in self.options.items():
             words += [
@@ -139,17 +148,19 @@ class Selection:
         spec = spec if self.stages is None else spec.updated({"stages": self.stages}, "--stages")
         return override(spec, self.options, self.classes)
 
+    def _given(self) -> dict[str, str | Factory]:
+        network = self.method if callable(self.method) and not isinstance(self.method, Method) else None
+        given = {"framework": self.framework, "denoiser": self.denoiser, "network": network}
+        return {section: value for section, value in given.items() if value}
+
     def _component_names(self) -> dict[str, str]:
-        given = {"framework": self.framework, "denoiser": self.denoiser}
-        return {
-            key: value if isinstance(value, str) else value.__name__ for key, value in given.items() if value
-        }
+        return {section: name_of(value) for section, value in self._given().items()}
 
     def _named_spec(self) -> Spec:
         names = self._component_names()
-        if self.method:
-            if names:
-                raise CassiError("Give either --method, or --framework with --denoiser, not both.")
+        if self.method and (self.framework or self.denoiser):
+            raise CassiError("Give either --method, or --framework with --denoiser, not both.")
+        if isinstance(self.method, str | os.PathLike | Spec | Method):
             return method_spec(self.method)
         if names and not self.classes:
             for section, name in names.items():
@@ -157,9 +168,19 @@ class Selection:
             for spec in method_specs():
                 if names.items() <= spec.component_names.items():
                     return spec
-        if len(names) < 2:
+        if list(names) == ["denoiser"]:
+            names = {**_host(), **names}
+        if len(names) < 2 and not self.method:
             raise CassiError("Name a method: give --method, or --framework with --denoiser, or --weights.")
         return validate(Spec, {"name": "-".join(names.values()), **names}, "--framework and --denoiser")
+
+
+def _host() -> dict[str, str]:
+    """The framework for a denoiser that is given alone, if one is installed."""
+    for name, entry in get_registry().entries["framework"].items():
+        if traits(entry.value).hosts_denoisers:
+            return {"framework": name}
+    return {}
 
 
 def method_spec(method: Name | Spec | Method) -> Spec:
@@ -206,7 +227,7 @@ def shipped_weights(spec: Spec) -> Path | None:
 
 
 def build(
-    method: Name | Spec | None = None,
+    method: Name | Spec | Factory | None = None,
     *,
     framework: str | Factory | None = None,
     denoiser: str | Factory | None = None,
@@ -217,9 +238,9 @@ def build(
     """Assemble a method on random weights.
 
     Args:
-        method: a registered name, a spec file or a `Spec`.
+        method: a registered name, a spec file, a `Spec`, or the class of an end-to-end network.
         framework: a registered framework or a class, in place of `method`.
-        denoiser: a registered denoiser or a class, to go in that framework.
+        denoiser: a registered denoiser, a class, or a module to copy for each stage.
         stages: the stage count. By default that of the shipped weights, or the framework's own.
         bands: the band count that it is built for. By default 28.
         options: spec fields to override, as `--set` does.
@@ -238,7 +259,7 @@ def build(
 
 
 def load(
-    method: Name | Spec | None = None,
+    method: Name | Spec | type | None = None,
     *,
     framework: str | Factory | None = None,
     denoiser: str | Factory | None = None,
@@ -248,7 +269,7 @@ def load(
 ) -> Method:
     """Load a trained method.
 
-    Weights that were trained with an unregistered class need it again, as `denoiser` or `framework`.
+    Weights that were trained with a class of your own need it again, as `method`, `framework` or `denoiser`.
 
     Args:
         method: a registered name, a spec, or a weights file.

@@ -38,6 +38,7 @@ class Spec(BaseModel):
         scaling: `auto` brings every frame and mask to one brightness, and the cube back. `fixed` leaves
             them as they are, for weights that expect cubes from 0 to 1.
         peak: under `fixed`, the peak of `2y/B` to which a frame of unknown units is brought.
+        head_start: give a framework the Gaussian start and a loss on every stage, if it lacks them.
         preference: when no method is named, the highest that fits the camera is chosen. 0 never is.
     """
 
@@ -51,6 +52,7 @@ class Spec(BaseModel):
     stages: Annotated[int, Field(ge=1, le=MAX_STAGES)] | None = None
     scaling: Literal["auto", "fixed"] = "auto"
     peak: Annotated[float, Field(gt=0)] = 0.9
+    head_start: bool | None = None
     framework: Component | None = None
     denoiser: Component | None = None
     network: Component | None = None
@@ -59,6 +61,8 @@ class Spec(BaseModel):
     def _one_shape(self) -> Self:
         if list(self.components) not in (["framework", "denoiser"], ["network"]):
             raise ValueError("give a framework and a denoiser, or a network alone")
+        if self.head_start and self.network:
+            raise ValueError("`head_start` is for a framework with a denoiser. Leave it out")
         return self
 
     @property

@@ -36,6 +36,7 @@ COLUMNS = {
     "GMAC": Column(min, "A network's multiply-adds for one scene, in billions."),
     "Seeds": Column(None, "How many times the method was trained. Its row is the mean of those runs."),
     "Steps": Column(None, "How many training steps it took."),
+    "Aids": Column(None, "Whether it had the Gaussian start, and a loss on its earlier stages."),
 }
 
 

@@ -64,6 +64,10 @@ class Hooks:
         """Modules that a component lets a spec swap by name. They take the band count."""
 
     @hookspec
+    def cassikit_losses(self) -> Mapping[str, Callable[["Tensor", "Tensor"], "Tensor"]]:
+        """Functions from an estimate and its truth, both `(N, B, H, W)`, to a number."""
+
+    @hookspec
     def cassikit_methods(self) -> Mapping[str, Path]:
         """Spec files. The first method with a given framework and denoiser is that pair's default."""
 

@@ -1,8 +1,8 @@
 """The interfaces of denoisers, frameworks and end-to-end networks."""
 
-import inspect
 from collections import deque
 from collections.abc import Iterator, Mapping
+from itertools import islice
 from typing import Any, ClassVar, Protocol
 
 from torch import Tensor, nn
@@ -16,10 +16,12 @@ class Traits:
     Attributes:
         default_stages: the stage count where none is asked for, or `None` if it has no stages.
         fast_options: the spec fields that the `fast` recipe sets when it trains from scratch.
+        hosts_denoisers: whether a denoiser that is given alone, and has no spec, goes in this framework.
     """
 
     default_stages: ClassVar[int | None] = None
     fast_options: ClassVar[Mapping[str, Any]] = {}
+    hosts_denoisers: ClassVar[bool] = False
 
 
 class Denoiser(nn.Module, Traits):
@@ -42,18 +44,6 @@ class Denoiser(nn.Module, Traits):
         raise NotImplementedError
 
 
-class PlainDenoiser(Denoiser):
-    """Adapts a module from cube to cube. It is given the noise level if `forward` has a `sigma`."""
-
-    def __init__(self, module: nn.Module) -> None:
-        super().__init__()
-        self.module = module
-        self.takes_sigma = "sigma" in inspect.signature(module.forward).parameters
-
-    def forward(self, cube: Tensor, sigma: Tensor | None = None, state: Any = None) -> tuple[Tensor, Any]:
-        return self.module(cube, sigma=sigma) if self.takes_sigma else self.module(cube), None
-
-
 class MakeDenoiser(Protocol):
     """Makes a new denoiser for cubes with so many channels, to be used from this stage (0 is first)."""
 
@@ -70,6 +60,9 @@ class Reconstructor(nn.Module, Traits):
         reads_mask: false if the mask is learned into the weights, which then serve that one camera.
         shares_stages: whether all stages run the same weights, so that training may begin with a few.
         suits_bf16: whether bf16 costs it under 0.02 dB, so that the automatic precision may use it.
+        efforts: which of `fast`, `normal` and `best` its `reconstruct_at` tells apart.
+        gives_sigma: whether its `reconstruct_at` can give standard deviations.
+        gaussian_start: true, or its iterations, if it starts from an estimate under a Gaussian prior.
         bytes_per_voxel: the working memory of a reconstruction, per pixel and band. It sets the tiles' size.
     """
 
@@ -77,6 +70,9 @@ class Reconstructor(nn.Module, Traits):
     reads_mask: ClassVar[bool] = True
     shares_stages: ClassVar[bool] = False
     suits_bf16: ClassVar[bool] = False
+    efforts: ClassVar[tuple[str, ...]] = ("normal",)
+    gives_sigma: ClassVar[bool] = False
+    gaussian_start: int = 0
     bytes_per_voxel: ClassVar[int] = 160
 
     def forward(self, y: Tensor, operator: Operator) -> Tensor:
@@ -86,6 +82,18 @@ class Reconstructor(nn.Module, Traits):
     def iterates(self, y: Tensor, operator: Operator) -> Iterator[Tensor]:
         """The cube after each stage. One that is not an `Unfolding` shows its result alone."""
         yield self(y, operator)
+
+    def reconstruct_at(
+        self, y: Tensor, operator: Operator, effort: str = "normal", with_sigma: bool = False
+    ) -> tuple[Tensor, Tensor | None]:
+        """The cubes at one of its `efforts`, and each value's σ if that is asked for and it `gives_sigma`."""
+        return self(y, operator), None
+
+    def supervised(
+        self, y: Tensor, operator: Operator, truth: Tensor, stages: int | None
+    ) -> tuple[list[Tensor], Tensor | float]:
+        """What training learns from: the cubes of the first `stages`, and any further loss of its own."""
+        return list(islice(self.iterates(y, operator), stages)), 0.0
 
     def misfit(self, operator: Operator) -> str | None:
         """Why this module cannot run on that camera, as a clause such as "it needs step 2"; else `None`."""

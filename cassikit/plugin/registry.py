@@ -22,6 +22,7 @@ KINDS = {
     "denoiser": "denoisers",
     "network": "networks",
     "part": "parts",
+    "loss": "losses",
     "method": "methods",
     "weights": "weights",
     "importer": "importers",

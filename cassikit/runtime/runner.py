@@ -4,6 +4,7 @@ import copy
 import logging
 from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -30,6 +31,7 @@ class Runner:
         precision: `auto`, `fp32` or `bf16`. The attribute holds what was chosen.
         compile: `auto`, `on` or `off`.
         tile: the rows of one strip. By default, as many as fit the memory budget.
+        effort: `fast`, `normal` or `best`: time against quality, for a method that offers the choice.
     """
 
     def __init__(
@@ -39,7 +41,12 @@ class Runner:
         precision: str = "auto",
         compile: str = "auto",
         tile: int | None = None,
+        effort: str = "normal",
     ) -> None:
+        method.check_request(effort, False)
+        if effort not in method.network.efforts:
+            logger.warning("%s has no effort `%s`, so it runs as it always does.", method.name, effort)
+        self.effort = effort if effort in method.network.efforts else "normal"
         self.device = pick_device(device)
         self.precision = pick_precision(precision, self.device, method)
         self.method = method.to(self.device)
@@ -53,10 +60,13 @@ class Runner:
         return bool(self._compilation.modules)
 
     @torch.no_grad()
-    def __call__(self, y: Tensor, operator: Operator, unknown_units: bool = False) -> Tensor:
+    def __call__(
+        self, y: Tensor, operator: Operator, unknown_units: bool = False, with_sigma: bool = False
+    ) -> Tensor:
         """Reconstruct `(N, H, W')` frames into float32 cubes on the CPU.
 
-        `unknown_units` brings the frames into the range of weights with a fixed scale, and back.
+        `unknown_units` brings the frames into the range of weights with a fixed scale, and back. `with_sigma`
+        gives the cubes and each value's standard deviation, stacked along a new first axis.
         """
         operator.check_frame(y)
         if (
@@ -75,7 +85,8 @@ class Runner:
 
         def reconstruct(frames: Tensor, camera: Operator) -> Tensor:
             with evaluating(self.method), true_fp32(), autocast(self.precision, self.device):
-                return self._compilation.step(lambda: self.method(frames, camera, level)).float().cpu()
+                work = partial(self.method, frames, camera, level, effort=self.effort, with_sigma=with_sigma)
+                return self._compilation.step(work).float().cpu()
 
         upright = operator.upright()
         height = self.tile or strip_height(self.method, upright, len(y))
@@ -93,6 +104,7 @@ class Runtime:
         compile: `auto`, `on` or `off`.
         tile: to reconstruct, the rows of one strip. By default, as many as fit the memory budget.
         recompute: to train, save memory by running each denoiser again in the backward pass.
+        effort: to reconstruct, `fast`, `normal` or `best`.
     """
 
     device: str = "auto"
@@ -100,7 +112,8 @@ class Runtime:
     compile: str = "auto"
     tile: int | None = None
     recompute: bool = False
+    effort: str = "normal"
 
     def runner(self, method: Method) -> Runner:
         """A method, made ready to reconstruct in this way."""
-        return Runner(method, self.device, self.precision, self.compile, self.tile)
+        return Runner(method, self.device, self.precision, self.compile, self.tile, self.effort)

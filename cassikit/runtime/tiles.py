@@ -40,13 +40,16 @@ def reconstruct_in_strips(
     stride = GRID * math.ceil((rows - OVERLAP) / count / GRID)
     # The outer quarter of a strip's overlap gets no weight, since its edge is its worst part.
     fade_in = ((torch.arange(OVERLAP) + 0.5) * 2 / OVERLAP - 0.5).clamp(0, 1)[:, None]
-    cube = torch.empty(len(y), operator.bands, rows, columns)
+    cube = torch.empty(0)
     for start in range(0, rows - OVERLAP, stride):
         window = slice(start, start + stride + OVERLAP)
         camera = operator.rows(window)
         assert camera is not None
         strip = reconstruct(y[:, window], camera)
         if start:
-            strip[:, :, :OVERLAP] = cube[:, :, start : start + OVERLAP].lerp(strip[:, :, :OVERLAP], fade_in)
-        cube[:, :, window] = strip
+            earlier = cube[..., start : start + OVERLAP, :]
+            strip[..., :OVERLAP, :] = earlier.lerp(strip[..., :OVERLAP, :], fade_in)
+        else:
+            cube = strip.new_empty(*strip.shape[:-2], rows, columns)
+        cube[..., window, :] = strip
     return cube

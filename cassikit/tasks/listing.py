@@ -61,7 +61,7 @@ def _details(kind: str, name: str, value: Any) -> dict[str, Any]:
         return {"description": _outline(spec), "installed": True, "spec": spec.given(), "card": header.card}
     details: dict[str, Any] = {"description": (value.__doc__ or "").strip().partition("\n")[0]}
     if kind in ("framework", "denoiser", "network"):
-        details["options"] = default_options(value)
+        details["options"] = default_options(value, kind)
     return details
 
 

@@ -6,83 +6,117 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
+from cassikit.data.random_spectra import random_lamp, random_side_curves
+from cassikit.errors import CassiError
+from cassikit.methods.method import kind_of
+from cassikit.operators.base import Operator
 from cassikit.operators.masks import generate_mask
 from cassikit.operators.noise import Noise
 from cassikit.operators.single import SingleDisperser
+from cassikit.operators.stack import Stack
+from cassikit.training.physics import Measured, with_noise, with_real_optics
 
 # The range over which `any_camera` draws, and the wavelengths at which it keeps scenes.
-ANY_BANDS = (8, 64)
-ANY_STEP = (1, 3)
+ANY_BANDS = (4, 128)
+ANY_STEP = (0.5, 4)
+WIDEST_SPREAD = 140
+FEWEST_ROWS = 16
 ANY_GRID = tuple(float(wavelength) for wavelength in range(400, 701, 10))
+#: The share of its batches for each kind of camera.
+KINDS = {"single": 0.78, "dual": 0.05, "shots": 0.08, "side": 0.09}
+#: The share of its batches with a lamp that the camera knows, and with one that it does not.
+KNOWN_LIGHT, UNKNOWN_LIGHT = 0.14, 0.18
+#: The share with real optics and noise, and with noise alone.
+REAL_OPTICS, NOISE_ALONE = 0.2, 0.17
 
 
 class Cameras:
     """Draws patch-sized cameras like `camera`, whose longer wavelengths move right.
 
+    Only a single disperser can be cut to a patch. Any other camera gives strips of rows, or stays whole.
+
     Args:
         own_mask: cut masks from the camera's own. Otherwise they are generated, in many styles.
-        any_camera: in some batches draw the bands, step and wavelengths too; and in some add noise,
-            dead pixels and a mask that is slightly off.
+        any_camera: also draw the kind of camera, its bands, step and wavelengths, the lamp, the faults of
+            real optics, noise and dead pixels, each in some batches.
     """
 
-    def __init__(
-        self, camera: SingleDisperser, noise: Noise | None, own_mask: bool, any_camera: bool
-    ) -> None:
-        self.camera, self.noise = camera, noise
+    def __init__(self, camera: Operator, noise: Noise | None, own_mask: bool, any_camera: bool) -> None:
+        self.camera, self.noise, self.cuts_patches = camera, noise, type(camera) is SingleDisperser
+        if any_camera and not self.cuts_patches:
+            raise CassiError("--any-camera varies a single disperser. Leave it out to train for this camera.")
         self.own_mask, self.any_camera = own_mask, any_camera
         # Cameras are made and checked on the CPU, since each check would wait for a GPU.
         self._on_cpu = camera if camera.mask.is_cpu else copy.deepcopy(camera).cpu()
 
-    def draw(
-        self, rng: np.random.Generator, batch: int, height: int, width: int, wrap: bool
-    ) -> SingleDisperser:
+    def draw(self, rng: np.random.Generator, batch: int, height: int, width: int, wrap: bool) -> Operator:
         whole = self._on_cpu
+        if not self.cuts_patches:
+            rows = min(max(FEWEST_ROWS, height * width // whole.scene_shape[1]), whole.scene_shape[0])
+            top = int(rng.integers(whole.scene_shape[0] - rows + 1))
+            return self.camera.rows(slice(top, top + rows)) or self.camera
+        assert isinstance(whole, SingleDisperser)
         shifts, wavelengths, gain = whole.shifts.tolist(), whole.wavelengths, whole.gain
-        if self.any_camera and rng.random() < 0.4:
-            bands = round(math.exp(rng.uniform(*np.log(ANY_BANDS))))
-            step = (
-                rng.integers(ANY_STEP[0], ANY_STEP[1] + 1) if rng.random() < 0.5 else rng.uniform(*ANY_STEP)
+        if self.any_camera and rng.random() < 0.35:
+            (shifts, wavelengths), gain = _any_geometry(rng), None
+        if self.any_camera and rng.random() < KNOWN_LIGHT:
+            light = random_lamp(rng, len(shifts)) ** rng.uniform(0.3, 1)
+            gain = torch.from_numpy(light / light.max()).to(whole.mask)
+
+        def disperser() -> SingleDisperser:
+            masks = torch.stack([self._mask(rng, height, width) for _ in range(batch)]).to(whole.mask)
+            return SingleDisperser(
+                masks, len(shifts), shifts=shifts, gain=gain, wavelengths=wavelengths, wrap=wrap
             )
-            span = min(rng.uniform(100, 340), ANY_GRID[-1] - ANY_GRID[0])
-            first = rng.uniform(ANY_GRID[0], ANY_GRID[-1] - span)
-            shifts, gain = (step * np.arange(bands)).tolist(), None
-            wavelengths = tuple(np.linspace(first, first + span, bands))
-        masks = torch.stack([self._mask(rng, height, width) for _ in range(batch)]).to(whole.mask)
-        drawn = SingleDisperser(
-            masks, len(shifts), shifts=shifts, gain=gain, wavelengths=wavelengths, wrap=wrap
-        )
-        if self.any_camera and rng.random() < 0.1:
+
+        kind = rng.choice(list(KINDS), p=list(KINDS.values())) if self.any_camera else "single"
+        drawn: Operator = disperser()
+        if kind == "dual":  # Each band meets its own part of a longer mask.
+            masks = torch.stack([self._mask(rng, height, drawn.frame_shape[1], True) for _ in range(batch)])
+            drawn = Operator(
+                drawn.align(masks.to(whole.mask)), len(shifts), gain=gain, wavelengths=wavelengths
+            )
+        elif kind == "shots":
+            drawn = Stack(drawn, *(disperser() for _ in range(rng.choice([2, 2, 2, 3, 4, 4, 8]) - 1)))
+        elif kind == "side":
+            curves = torch.from_numpy(random_side_curves(rng, len(shifts), rng.choice([1, 3]))).to(whole.mask)
+            clear = whole.mask.new_ones(height, width)
+            curves = curves if gain is None else curves * gain
+            drawn = Stack(drawn, *(Operator(clear, len(shifts), gain=curve) for curve in curves))
+        if self.any_camera and rng.random() < 0.08:
             valid = rng.random((batch, *drawn.frame_shape)) > rng.uniform(0, 0.08)
-            drawn = drawn.replace(valid=torch.from_numpy(valid).to(masks))
+            drawn = drawn.replace(valid=torch.from_numpy(valid).to(whole.mask))
         return drawn.to(self.camera.mask.device)
 
-    def measure(self, rng: np.random.Generator, cubes: Tensor, camera: SingleDisperser) -> Tensor:
-        """The frames of these cubes. Noise comes from torch's own generator."""
-        choice = rng.random() if self.any_camera else 1
-        if choice < 0.16:
-            frames = camera.replace(mask=_misaligned(rng, camera.plain_masks), valid=None)(cubes)
-            if choice < 0.1:  # A real prism spreads light evenly between the bands.
-                beside = F.pad(frames, (1, 1), "replicate")
-                frames = frames.lerp((beside[..., :-2] + beside[..., 2:]) / 2, rng.uniform(0.2, 0.55))
-        else:
-            frames = camera(cubes)
+    def measure(self, rng: np.random.Generator, cubes: Tensor, camera: Operator) -> Measured:
+        """The frames of these cubes, the camera that the method is told of, and the cubes to be learned."""
+        if not self.any_camera:
+            return self.noise(camera(cubes)) if self.noise else camera(cubes), camera, cubes
+        if rng.random() < UNKNOWN_LIGHT:
+            cubes = cubes * torch.from_numpy(random_lamp(rng, camera.bands)).to(cubes)[:, None, None]
+        choice = rng.random()
+        frames, camera, cubes = (
+            with_real_optics(rng, cubes, camera) if choice < REAL_OPTICS else (camera(cubes), camera, cubes)
+        )
         if self.noise:
-            return self.noise(frames)
-        if choice < 0.36:
-            frames = Noise("shot", rng.uniform(7, 13))(frames)
-            if rng.random() < 0.6:
-                frames = Noise("gaussian", float(frames.mean().abs()) * 10 ** rng.uniform(-2.5, -1.2))(frames)
-        return frames
+            frames = self.noise(frames)
+        elif choice < REAL_OPTICS + NOISE_ALONE:
+            frames = with_noise(rng, frames, camera)
+        return frames, camera, cubes
+
+    def kinds(self) -> list[str]:
+        """The kinds of exposure that are drawn."""
+        exposures = self.camera.measurements(self.camera.mask.new_empty(0, *self.camera.frame_shape))
+        return list(KINDS) if self.any_camera else sorted({kind_of(camera) for _, camera in exposures})
 
     def ranges(self) -> dict[str, list[float]]:
         """The lowest and highest band count, step and wavelength that are drawn."""
         camera = self.camera
         drawn: dict[str, Sequence[float]] = {
             "bands": [camera.bands],
-            "step": [camera.step],
+            "step": [camera.step or 0],
             "wavelengths": list(camera.wavelengths),
         }
         wider: dict[str, Sequence[float]] = (
@@ -93,14 +127,14 @@ class Cameras:
             for name, values in drawn.items()
         }
 
-    def _mask(self, rng: np.random.Generator, height: int, width: int) -> Tensor:
+    def _mask(self, rng: np.random.Generator, height: int, width: int, generated: bool = False) -> Tensor:
         """One `(1 or B, H, W)` mask."""
-        if self.own_mask:
+        if self.own_mask and not generated:
             top, left = rng.integers(np.array(self.camera.scene_shape) - (height, width) + 1)
             return self._on_cpu.plain_masks[0, :, top : top + height, left : left + width]
         style = rng.random()
         if style < 0.25:
-            feature = rng.choice([1, 1, 1, 2])
+            feature = rng.choice([1, 1, 1, 2, 2, 3])
             mask = generate_mask(height + 2, width + 2, rng, feature=feature, blur=0, leak=0, unevenness=0)
         else:
             usual = style < 0.75
@@ -109,7 +143,7 @@ class Cameras:
                 width + 2,
                 rng,
                 open_share=rng.uniform(0.45, 0.58) if usual else rng.uniform(0.25, 0.7),
-                feature=rng.uniform(1.9, 2.5) if usual else rng.uniform(1, 3.5),
+                feature=rng.uniform(1.9, 2.5) if usual else rng.uniform(1, 4),
                 blur=rng.uniform(0.3, 0.75),
                 leak=rng.uniform(0, 0.05 if usual else 0.15),
                 unevenness=rng.uniform(0, 0.1 if usual else 0.4),
@@ -119,9 +153,14 @@ class Cameras:
         return torch.from_numpy(mask)[None, top : top + height, left : left + width]
 
 
-def _misaligned(rng: np.random.Generator, masks: Tensor) -> Tensor:
-    """The masks, moved and blurred by a fraction of a pixel, as they are after any real calibration."""
-    spread, shift = rng.uniform(0, 0.2, 2), rng.normal(0, 0.07, 2)
-    rows, columns = np.stack([spread - shift, 1 - 2 * spread, spread + shift], 1)
-    kernel = torch.from_numpy(np.outer(rows, columns)).to(masks)[None, None]
-    return F.conv2d(F.pad(masks.flatten(0, 1)[:, None], (1, 1, 1, 1), "replicate"), kernel).view_as(masks)
+def _any_geometry(rng: np.random.Generator) -> tuple[list[float], tuple[float, ...]]:
+    """Shifts and wavelengths. Few bands are drawn more often than many, which cost more."""
+    bands = round(math.exp(rng.triangular(*np.log([ANY_BANDS[0], 24, ANY_BANDS[1]]))))
+    step = rng.choice([1, 1, 2, 2, 3, 4]) if rng.random() < 0.6 else math.exp(rng.uniform(*np.log(ANY_STEP)))
+    step = min(step, WIDEST_SPREAD // bands)
+    if rng.random() < 0.75:
+        span = min(rng.uniform(100, 340), ANY_GRID[-1] - ANY_GRID[0])
+        first = rng.uniform(ANY_GRID[0], ANY_GRID[-1] - span)
+    else:
+        first, span = rng.choice([rng.uniform(380, 480), rng.uniform(480, 900)]), rng.uniform(200, 600)
+    return (step * np.arange(bands)).tolist(), tuple(np.linspace(first, first + span, bands))

@@ -3,7 +3,7 @@
 import logging
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
@@ -13,9 +13,10 @@ from torch import Tensor
 from cassikit.data.catalogue import locate
 from cassikit.data.folder import Scene, find_scenes
 from cassikit.data.generated import generate_scene
+from cassikit.data.photos import Photo, find_photos, generate_graphics
 from cassikit.data.scale import on_one_scale
 from cassikit.errors import CassiError
-from cassikit.training.store import StoredScene, store_scene
+from cassikit.training.store import Pool, store_scene
 
 logger = logging.getLogger(__name__)
 
@@ -23,6 +24,8 @@ SIDE = 256
 # Far from the seeds of the scenes that `bench` generates, and from each other.
 TRAINING_SEEDS = range(2**40, 2**40 + 24)
 VALIDATION_SEEDS = range(2**41, 2**41 + 2)
+#: How often a patch is cut from each kind of scene, where a run has them all.
+SHARES = {"scenes": 0.7, "photos": 0.17, "generated": 0.07, "graphics": 0.06}
 
 
 @dataclass
@@ -33,6 +36,7 @@ class Split:
     validation: list[Scene]
     binning: int
     scale: float | None
+    photos: list[Photo] = field(default_factory=list)
 
     @classmethod
     def find(
@@ -41,12 +45,13 @@ class Split:
         val: str | os.PathLike[str] | None,
         binning: int,
         scale: float | None,
+        photos: str | os.PathLike[str] | None = None,
     ) -> "Split":
         training = find_scenes(locate(data)[0]) if data else []
         validation = find_scenes(locate(val)[0]) if val else []
         both = on_one_scale([*training, *validation], scale)
         training, validation = both[: len(training)], both[len(training) :]
-        if not data:
+        if not data and not photos:
             logger.warning("No --data: training on generated scenes.")
         if not val and len(training) > 2:
             validation = training[len(training) // 2 % 10 :: 10]
@@ -61,11 +66,13 @@ class Split:
                     f"The validation scene {scene.path} is also the training scene {twin.path}. "
                     "Keep it in one set alone."
                 )
-        return cls(training, validation, binning, scale)
+        return cls(training, validation, binning, scale, find_photos(Path(photos)) if photos else [])
 
     @property
     def files(self) -> list[Path]:
-        return [scene.path for scene in (*self.training, *self.validation)]
+        return [scene.path for scene in (*self.training, *self.validation)] + [
+            photo.path for photo in self.photos
+        ]
 
     def setup(self) -> dict[str, object]:
         """What tells these scenes from others."""
@@ -74,23 +81,33 @@ class Split:
             "scale": self.scale,
             "data": [scene.sha256 for scene in self.training],
             "val": [scene.sha256 for scene in self.validation],
+            "photos": [photo.sha256 for photo in self.photos],
         }
 
-    def store(
-        self, folder: Path, grid: Sequence[float], with_generated: bool
-    ) -> tuple[list[StoredScene], list[StoredScene]]:
-        """The training scenes at these wavelengths, and generated ones to mix in."""
+    def store(self, folder: Path, grid: Sequence[float], with_generated: bool) -> list[Pool]:
+        """The training scenes at these wavelengths, the photographs, and generated scenes to mix in."""
         scenes = [
             store_scene(
                 folder, s.name, (s.sha256, s.scale, grid, self.binning), partial(s.load, grid, self.binning)
             )
             for s in self.training
         ]
+        photos = [store_scene(folder, str(photo.path), (photo.sha256,), photo.load) for photo in self.photos]
         generated = [
             store_scene(folder, "generated", (seed, grid), partial(generate_scene, SIDE, SIDE, grid, seed))
-            for seed in (TRAINING_SEEDS if with_generated or not scenes else ())
+            for seed in (TRAINING_SEEDS if with_generated or not (scenes or photos) else ())
         ]
-        return (scenes, generated) if scenes else (generated, [])
+        graphics = [
+            store_scene(folder, "graphics", (seed,), partial(generate_graphics, 2 * SIDE, seed))
+            for seed in (TRAINING_SEEDS if photos and with_generated else ())
+        ]
+        pools = [
+            Pool(scenes, SHARES["scenes"], shrinks=True),
+            Pool(photos, SHARES["photos"], shrinks=True, rgb=True),
+            Pool(generated, SHARES["generated"], shrinks=not scenes),
+            Pool(graphics, SHARES["graphics"], rgb=True),
+        ]
+        return [pool for pool in pools if pool.scenes]
 
     def validation_cubes(self, wavelengths: Sequence[float]) -> list[Tensor]:
         """The validation scenes, each binned as far as leaves its shorter side 256 or more."""

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import math
 import pickle
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
@@ -19,12 +20,23 @@ CHECKPOINT_VERSION = 1
 
 
 class Record(NamedTuple):
-    """One validation: the steps and seconds so far, the mean loss since the last one, and the PSNR."""
+    """One validation: the steps and seconds so far, the mean loss since the last one, and the scores."""
 
     step: int
     seconds: float
     loss: float
     psnr: float
+    ssim: float = math.nan
+    sam: float = math.nan
+
+
+class Entry(NamedTuple):
+    """One row of the log: the mean loss since the row before, and the learning rate."""
+
+    step: int
+    seconds: float
+    loss: float
+    rate: float
 
 
 class RunFolder:
@@ -81,17 +93,22 @@ class RunFolder:
         with atomic(self.checkpoint) as scratch:
             scratch.write_bytes(content.getbuffer())
 
-    def write_log(self, history: Sequence[Record]) -> None:
+    def write_log(self, log: Sequence[Entry], history: Sequence[Record]) -> None:
+        rows = {record.step: record._asdict() for record in history}
+        rows |= {entry.step: rows.get(entry.step, {}) | entry._asdict() for entry in log}
         with atomic(self.log) as scratch, scratch.open("w", newline="") as stream:
-            csv.writer(stream).writerows([Record._fields, *history])
+            writer = csv.DictWriter(stream, [*Record._fields, "rate"])
+            writer.writeheader()
+            writer.writerows(rows[step] for step in sorted(rows))
 
-    def draw_curves(self, history: Sequence[Record]) -> None:
+    def draw_curves(self, log: Sequence[Entry], history: Sequence[Record]) -> None:
         from matplotlib.figure import Figure
 
         figure = Figure(figsize=(9, 3.4), layout="constrained")
         minutes = [record.seconds / 60 for record in history]
         loss, quality = figure.subplots(1, 2)
-        loss.plot(minutes, [record.loss for record in history], marker=".")
+        loss.plot([entry.seconds / 60 for entry in log], [entry.loss for entry in log], alpha=0.4)
+        loss.plot(minutes, [record.loss for record in history], marker=".", color="C0")
         loss.set(xlabel="minutes", ylabel="training loss")
         quality.plot(minutes, [record.psnr for record in history], marker=".")
         quality.set(xlabel="minutes", ylabel="validation PSNR, dB")

@@ -3,7 +3,6 @@
 import copy
 import math
 from collections import defaultdict
-from itertools import islice
 from typing import Any
 
 import torch
@@ -11,37 +10,50 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
+from cassikit.errors import CassiError
+from cassikit.losses import Loss
 from cassikit.methods.method import Method
-from cassikit.operators.solvers import true_fp32
+from cassikit.operators.solvers import full_precision, true_fp32
 from cassikit.runtime import distributed
 from cassikit.runtime.compilation import Compilation
 from cassikit.runtime.device import autocast, pick_device, pick_precision
 from cassikit.runtime.recompute import recompute_denoisers
 from cassikit.runtime.runner import Runtime
 from cassikit.training.batches import Batch
-from cassikit.training.recipes import Recipe
+from cassikit.training.recipes import Recipe, named_loss
 from cassikit.training.soap import Soap
 
 
 class _Losses(nn.Module):
-    """The loss of each stage that is learned from. Patches come at the network's own level."""
+    """The loss of each stage that is learned from, and the network's own. Patches come at its own level."""
 
-    def __init__(self, method: Method, recipe: Recipe) -> None:
+    def __init__(self, method: Method, recipe: Recipe, loss: Loss) -> None:
         super().__init__()
-        self.method, self.recipe = method, recipe
+        self.method, self.recipe, self.loss = method, recipe, loss
 
-    def forward(self, batch: Batch, progress: float) -> Tensor:
-        network, given = self.method.network, self.method.prepare(batch.frames, batch.camera)
-        stages = self.method.spec.stages
+    def forward(self, batch: Batch, progress: float) -> tuple[Tensor, Tensor | float]:
+        network, stages = self.method.network, self.method.spec.stages
         count = self.recipe.stages_at(progress, stages) if network.shares_stages and stages else None
-        estimates = islice(network.iterates(*given), count) if self.recipe.early else [network(*given)]
-        return torch.stack([self.recipe.error(estimate, batch.cubes) for estimate in estimates])
+        cubes, own = self.method.supervised(batch.frames, batch.camera, batch.cubes, count)
+        cubes = cubes if self.recipe.early else cubes[-1:]
+        with full_precision(batch.cubes):
+            return torch.stack([self._error(cube.float(), batch.cubes) for cube in cubes]), own
+
+    def _error(self, estimate: Tensor, truth: Tensor) -> Tensor:
+        error = self.loss(estimate, truth)
+        if not isinstance(error, Tensor) or (estimate.requires_grad and not error.requires_grad):
+            raise CassiError(f"The loss {self.recipe.loss} gives no gradient. Compute it with torch alone.")
+        return error.mean()
 
 
 class Learner:
-    """A method being trained, with its optimiser and the moving average of its weights."""
+    """A method being trained, with its optimiser and the moving average of its weights.
 
-    def __init__(self, method: Method, recipe: Recipe, runtime: Runtime) -> None:
+    Args:
+        loss: a function in place of the one that the recipe names.
+    """
+
+    def __init__(self, method: Method, recipe: Recipe, runtime: Runtime, loss: Loss | None = None) -> None:
         self.recipe, self.device = recipe, pick_device(runtime.device)
         self.precision = pick_precision(runtime.precision, self.device, method, training=True)
         self.method = method.to(self.device).train()
@@ -64,7 +76,7 @@ class Learner:
             if recipe.optimizer == "soap"
             else torch.optim.Adam(self.parameters, recipe.rate)
         )
-        self.module: nn.Module = _Losses(method, recipe)
+        self.module: nn.Module = _Losses(method, recipe, loss or named_loss(recipe.loss)).to(self.device)
         if distributed.world_size() > 1:
             distributed.join()
             self.module = DistributedDataParallel(self.module, find_unused_parameters=True)
@@ -94,9 +106,9 @@ class Learner:
         """Set the parameters' gradients, and return the last stage's loss."""
         self.optimizer.zero_grad()
         with autocast(self.precision, self.device):
-            losses = self.module(batch, progress)
-        loss = losses[-1]
-        (loss + self.recipe.early * (1 - self.recipe.toward_end(progress)) ** 2 * losses.mean()).backward()
+            losses, own = self.module(batch, progress)
+        loss, early = losses[-1], self.recipe.early * (1 - self.recipe.toward_end(progress)) ** 2
+        (loss + early * losses.mean() + own).backward()
         return loss.detach()
 
     def state_dict(self) -> dict[str, Any]:

@@ -4,7 +4,9 @@ import logging
 import math
 import statistics
 import time
-from dataclasses import asdict, dataclass, field
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
 
 from cassikit.errors import CassiError
 from cassikit.methods.weights import save_weights
@@ -14,15 +16,18 @@ from cassikit.runtime.allocator import reusing_memory
 from cassikit.runtime.runner import Runner
 from cassikit.runtime.state import seeded
 from cassikit.training.batches import Batches
-from cassikit.training.folder import Record, RunFolder
+from cassikit.training.events import Callback, Event
+from cassikit.training.folder import Entry, Record, RunFolder
 from cassikit.training.learner import Learner
 from cassikit.training.plan import Plan
-from cassikit.training.validation import Validation
+from cassikit.training.validation import Scores, Validation
 
 logger = logging.getLogger(__name__)
 
 CHECKPOINT_SECONDS = 30
 FAILURES_ALLOWED = 10
+#: The log has a row for so many steps, or for this share of the steps so far if that is more.
+LOG_STEPS, LOG_SHARE = 10, 0.002
 
 
 @dataclass
@@ -33,7 +38,13 @@ class Position:
     seconds: float = 0.0
     validated: int = 0
     losses: list[float] = field(default_factory=list)
-    history: list[tuple[int, float, float, float]] = field(default_factory=list)
+    history: list[tuple[Any, ...]] = field(default_factory=list)
+    log: list[tuple[int, float, float, float]] = field(default_factory=list)
+    unlogged: list[float] = field(default_factory=list)
+
+    @property
+    def entries(self) -> list[Entry]:
+        return [Entry(*row) for row in self.log]
 
     @property
     def records(self) -> list[Record]:
@@ -55,6 +66,7 @@ class Loop:
     plan: Plan
     position: Position
     checkpoint_every: int | None
+    callbacks: Sequence[Callback] = ()
 
     @reusing_memory()
     def run(self) -> None:
@@ -65,16 +77,20 @@ class Loop:
         with progress_bar() as bar:
             task = bar.add_task("training", total=1, visible=not distributed.rank())
             while at.validated < self.plan.validations:
-                failures = 0 if self._step() else failures + 1
+                event = self._step()
+                failures = 0 if math.isfinite(event.loss) else failures + 1
                 if failures >= FAILURES_ALLOWED:
                     raise CassiError(
                         f"The loss was not finite in {failures} steps running, up to step {at.step}. The "
                         "best weights so far are kept. Try --precision fp32 or a lower --rate in a new --out."
                     )
                 due = math.floor(self.progress * self.plan.validations + 1e-9)
-                if validating := due > at.validated:
+                validating = due > at.validated
+                if validating or len(at.unlogged) >= max(LOG_STEPS, LOG_SHARE * at.step):
+                    self._log(event)
+                if validating:
                     at.validated = due
-                    self.validate()
+                    event = replace(event, **self.validate()._asdict())
                 if self.checkpoint_every:
                     saving = at.step % self.checkpoint_every == 0
                 else:
@@ -82,32 +98,35 @@ class Loop:
                 if saving or validating:
                     self.save()
                     saved_at = time.monotonic()
+                for callback in self.callbacks:
+                    callback(event)
                 bar.update(task, completed=self.progress, description=f"step {at.step}")
         if distributed.rank() == 0:
-            self.folder.draw_curves(at.records)
+            self.folder.draw_curves(at.entries, at.records)
 
     @property
     def progress(self) -> float:
         return self.plan.progress(self.position.step, self.position.seconds)
 
-    def validate(self) -> None:
+    def validate(self) -> Scores:
         """Score the averaged weights, and write them if they are the best so far or the run is held."""
         at, learner = self.position, self.learner
-        score = self.validation(Runner(learner.average, str(learner.device), learner.precision, "off"))
-        improved = score > at.best
-        at.history.append((at.step, at.seconds, statistics.fmean(at.losses or [math.nan]), score))
+        scores = self.validation(Runner(learner.average, str(learner.device), learner.precision, "off"))
+        score, improved = scores.psnr, scores.psnr > at.best
+        at.history.append((at.step, at.seconds, statistics.fmean(at.losses or [math.nan]), *scores))
         at.losses.clear()
         if distributed.rank():
-            return
+            return scores
         if improved or (learner.recipe.hold and math.isfinite(score)):
             learner.average.card |= {"step": at.step, "hours": at.seconds / 3600, "validation_psnr": score}
             learner.average.card["compile"] = learner.compile  # Compiling may have failed since the start.
             save_weights(learner.average, self.folder.weights)
-        self.folder.write_log(at.records)
+        self.folder.write_log(at.entries, at.records)
         if at.seconds > 120:
-            self.folder.draw_curves(at.records)
+            self.folder.draw_curves(at.entries, at.records)
         left = f", {at.seconds * (1 / self.progress - 1) / 60:.1f} min left" if 0 < self.progress < 1 else ""
         logger.info("step %d: validation %.2f dB%s%s", at.step, score, " (best)" if improved else "", left)
+        return scores
 
     def save(self) -> None:
         if distributed.rank() == 0:
@@ -121,10 +140,16 @@ class Loop:
                 {"learner": learner.state_dict(), "position": asdict(self.position), "choices": choices}
             )
 
-    def _step(self) -> bool:
-        """Take one step, and say whether it was learned from."""
+    def _log(self, event: Event) -> None:
+        at = self.position
+        at.log.append((at.step, at.seconds, statistics.fmean(at.unlogged or [math.nan]), event.rate))
+        at.unlogged.clear()
+        if distributed.rank() == 0:
+            self.folder.write_log(at.entries, at.records)
+
+    def _step(self) -> Event:
         at, start = self.position, time.monotonic()
-        rng = self.batches.generator(at.step)
+        rng, rate = self.batches.generator(at.step), self.learner.recipe.rate_at(self.progress, at.step)
         with seeded(int(rng.integers(2**62)), self.learner.device):
             loss = self.learner.step(self.batches.draw(rng, self.progress), at.step, self.progress)
         seconds = time.monotonic() - start
@@ -138,4 +163,5 @@ class Loop:
         at.step += 1
         if math.isfinite(loss):
             at.losses.append(loss)
-        return math.isfinite(loss)
+            at.unlogged.append(loss)
+        return Event(at.step, at.seconds, self.progress, loss, rate)

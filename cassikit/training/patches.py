@@ -9,10 +9,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cassikit.data.spectra import resampling_matrix
-from cassikit.training.store import CELL, StoredScene
+from cassikit.data.random_spectra import random_pigments
+from cassikit.data.spectra import GRID, resampling_matrix
+from cassikit.training.store import CELL, Pool
 
-GENERATED_SHARE = 0.15
 # Scenes are held on a GPU if together they take less than this.
 DEVICE_BYTES = 4 * 2**30
 
@@ -43,18 +43,19 @@ class Patches:
 
     def __init__(
         self,
-        scenes: Sequence[StoredScene],
-        generated: Sequence[StoredScene],
+        pools: Sequence[Pool],
         grid: Sequence[float],
         varied: bool,
         normalise: bool,
         device: torch.device,
     ) -> None:
-        self.scenes, self.generated = scenes, generated
+        self.pools, scenes = pools, [scene for pool in pools for scene in pool.scenes]
+        self.shares = np.array([pool.share for pool in pools]) / sum(pool.share for pool in pools)
         self.grid = np.array(grid)
+        self.from_library = resampling_matrix(GRID, grid)
         self.varied, self.normalise, self.device = varied, normalise, device
-        if sum(scene.values.nbytes for scene in (*scenes, *generated)) < DEVICE_BYTES:
-            for scene in (*scenes, *generated):
+        if sum(scene.values.nbytes for scene in scenes) < DEVICE_BYTES:
+            for scene in scenes:
                 scene.values = scene.values.to(device)
 
     def draw(
@@ -69,8 +70,10 @@ class Patches:
         cuts, tables = [], []
 
         def cut(rows: int = height, columns: int = width) -> None:
-            cuts.append(self._cut(rng, rows, columns))
-            tables.append(self._mixing(rng, wavelengths))
+            pool = self.pools[rng.choice(len(self.pools), p=self.shares)]
+            values, table = self._cut(rng, pool, rows, columns), self._mixing(rng, wavelengths)
+            cuts.append(_corner_weights(values) if pool.rgb else values)
+            tables.append(table @ self.from_library @ random_pigments(rng) if pool.rgb else table)
 
         choice = rng.random()
         if not self.varied and choice >= 0.5 and min(height, width) >= 2:
@@ -89,14 +92,13 @@ class Patches:
             "overlay" if choice < 0.25 else "print" if choice < 0.4 else "plain", cuts, tables, gain
         )
 
-    def _cut(self, rng: np.random.Generator, height: int, width: int) -> Tensor:
+    def _cut(self, rng: np.random.Generator, pool: Pool, height: int, width: int) -> Tensor:
         """A flipped, turned and perhaps shrunken `(B, H, W)` part of one scene."""
-        pool = self.generated if self.generated and rng.random() < GENERATED_SHARE else self.scenes
-        scene = pool[int(rng.integers(len(pool)))]
+        scene = pool.scenes[int(rng.integers(len(pool.scenes)))]
         transposed = rng.random() < 0.5
         size = np.array((width, height) if transposed else (height, width))
         sides = np.array(scene.values.shape[:2])
-        shrink = rng.choice([1, 2, 2, 3]) if self.varied and pool is self.scenes else 1
+        shrink = rng.choice([1, 2, 2, 3]) if self.varied and pool.shrinks else 1
         shrink = max(1, min(shrink, *(sides // size)))
         window = np.minimum(size * shrink, sides)
         if self.varied:
@@ -112,12 +114,17 @@ class Patches:
         if (window < size).any():
             patch = F.interpolate(patch, size.tolist(), mode="bilinear")
         patch = patch[0].flip([axis for axis in (1, 2) if rng.random() < 0.5])
+        if self.varied and rng.random() < 0.2:  # A thicker coat of each pigment gives purer colours.
+            peaks = patch.amax(0).clamp_min(1e-6)
+            patch = peaks * (patch.clamp_min(0) / peaks) ** rng.uniform(1.2, 2.2)
         gain = 1 / scene.level if self.normalise else min(scene.peak, 1)
         return (patch.mT if transposed else patch) * gain
 
     def _mixing(self, rng: np.random.Generator, wavelengths: np.ndarray) -> np.ndarray:
         """A matrix to the camera's wavelengths, which may also shift the spectra and change the light."""
         light = np.ones(len(wavelengths))
+        if self.varied and (wavelengths.min() < self.grid.min() or wavelengths.max() > self.grid.max()):
+            wavelengths = np.linspace(self.grid[0], self.grid[-1], len(wavelengths))  # As in the infrared.
         if self.varied and rng.random() < 0.6:
             position = np.linspace(-1, 1, len(wavelengths))
             shift, stretch = rng.normal(0, 0.06, 2) * np.ptp(self.grid)
@@ -126,6 +133,12 @@ class Patches:
             if rng.random() < 0.2:
                 wavelengths = wavelengths[::-1]
         return resampling_matrix(self.grid, wavelengths) * (light / light.mean())[:, None]
+
+
+def _corner_weights(rgb: Tensor) -> Tensor:
+    """Each pixel as white, one secondary colour and one primary (Smits, 1999), in the order of `CORNERS`."""
+    white, (first, second) = rgb.amin(0, keepdim=True), (rgb.roll(1, 0), rgb.roll(2, 0))
+    return torch.cat([white, (first.minimum(second) - rgb).relu(), (rgb - first.maximum(second)).relu()])
 
 
 def _send(arrays: Sequence[np.ndarray], device: torch.device) -> list[Tensor]:

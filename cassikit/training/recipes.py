@@ -1,61 +1,61 @@
-"""Recipes: the optimiser, schedule, loss and patches of a training run."""
+"""Recipes: the optimiser, schedule, loss and patches of a training run, as TOML files."""
 
 import math
-from typing import Annotated, Any, Literal
+import os
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
 
 import torch
-from pydantic import BaseModel, ConfigDict, Field, PositiveFloat
-from torch import Tensor
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
+from cassikit.errors import CassiError, unknown
+from cassikit.files.toml import read_toml, validate
+from cassikit.losses import Loss
+from cassikit.plugin.registry import get_registry
 
-class _SumOfSquares(torch.autograd.Function):
-    """Along the last axis, with one pass over the errors in each direction."""
-
-    @staticmethod
-    def forward(ctx: Any, errors: Tensor) -> Tensor:
-        ctx.save_for_backward(errors)
-        return torch.linalg.vector_norm(errors, dim=-1).square()
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> Tensor:
-        return ctx.saved_tensors[0] * (2 * grad[..., None])
+BUILT_IN = {name: Path(__file__).with_name(f"{name}.toml") for name in ("fast", "paper")}
+Share = Annotated[float, Field(ge=0, le=1)]
+BatchSize = Annotated[int, Field(ge=1, le=1024)]
 
 
 class Recipe(BaseModel):
-    """How to train. The schedule runs on `progress`, from 0 to 1, so it fits any budget.
+    """How to train. `fast.toml` explains the fields. The schedule runs on `progress`, from 0 to 1.
 
     Attributes:
-        warmup: the share of the budget over which the rate rises.
-        early: the first weight of a loss on every stage, which fades to 0.
-        patch: the side of a square patch.
-        varied: whether to rescale, mix and recolour patches, add generated scenes, and favour detail.
-        wrap: the share of batches whose dispersion wraps round the patch. The others are half as high
-            and twice as wide, and teach the frame's edges.
-        grow: the share of the budget over which the stages that run rise from a quarter to all, in a
-            network whose stages share their weights.
-        finish: the last share of the budget, in which a batch is one large patch, for layers that pool
-            over the image.
         hold: whether this is a leg of a longer run. The rate and `early` stay level, and nothing finishes.
     """
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
+    version: Literal[1] = 1
     name: str
+    minutes: PositiveFloat | None = None
+    steps: PositiveInt | None = None
     optimizer: Literal["adam", "soap"]
     rate: PositiveFloat
-    warmup: float
+    tuning: PositiveFloat = 1
+    warmup: Annotated[float, Field(ge=0, lt=1)]
     decay: Literal["cosine", "linear"]
-    ema: float
-    clip: float
-    loss: Literal["charbonnier", "rmse"]
-    early: float
+    ema: Annotated[float, Field(ge=0, lt=1)]
+    clip: PositiveFloat
+    loss: str
+    early: NonNegativeFloat
     patch: Annotated[int, Field(ge=8, le=4096)]
-    batch: Annotated[int, Field(ge=1, le=1024)]
+    batch: BatchSize
+    gpu_batch: BatchSize | None = None
     varied: bool
-    wrap: float
-    finish: float
-    grow: float = 0
+    wrap: Share
+    finish: Share
+    grow: Share = 0
+    fast_options: bool = False
     hold: bool = False
+    held: dict[str, Any] = {}
+
+    @classmethod
+    def read(cls, recipe: str | os.PathLike[str]) -> Self:
+        """A built-in recipe by its name, or a file."""
+        path = recipe_file(recipe)
+        return validate(cls, {"name": path.stem} | read_toml(path, "recipe"), str(path))
 
     def toward_end(self, progress: float) -> float:
         """How near the end of training is, from 0 to 1. A held leg comes no nearer."""
@@ -63,7 +63,7 @@ class Recipe(BaseModel):
 
     def rate_at(self, progress: float, step: int) -> float:
         # The first steps warm up too, in case a short budget leaves the optimiser no time to settle.
-        rise = min(1.0, (progress + 1e-6) / self.warmup, (step + 1) / 10)
+        rise = min(1.0, (progress + 1e-6) / (self.warmup or 1e-6), (step + 1) / 10)
         after = max(0.0, self.toward_end(progress) - self.warmup) / (1 - self.warmup)
         fall = (1 + math.cos(math.pi * after)) / 2 if self.decay == "cosine" else 1 - after
         return self.rate * rise * max(fall, 0.005)
@@ -76,45 +76,23 @@ class Recipe(BaseModel):
         """The decay of the moving average, which starts short so that it forgets the first weights."""
         return min(self.ema, (1 + step) / (10 + step))
 
-    def error(self, estimate: Tensor, truth: Tensor) -> Tensor:
-        errors = (estimate.float() - truth).flatten(1)
-        if self.loss == "rmse":
-            return torch.sqrt(_SumOfSquares.apply(errors) / errors.shape[1] + 1e-6).mean()
-        return torch.sqrt(errors.square() + 1e-6).mean()
+
+def recipe_file(recipe: str | os.PathLike[str]) -> Path:
+    if Path(recipe).suffix.lower() == ".toml":
+        return Path(recipe)
+    if recipe not in BUILT_IN:
+        raise CassiError(f"{unknown('recipe', str(recipe), BUILT_IN)} A recipe of your own is a .toml file.")
+    return BUILT_IN[str(recipe)]
 
 
-RECIPES = {
-    "paper": Recipe(
-        name="paper",
-        optimizer="adam",
-        rate=2e-4,
-        warmup=1 / 200,
-        decay="cosine",
-        ema=0.999,
-        clip=0.2,
-        loss="charbonnier",
-        early=0,
-        patch=256,
-        batch=1,
-        varied=False,
-        wrap=0,
-        finish=0,
-    ),
-    "fast": Recipe(
-        name="fast",
-        optimizer="soap",
-        rate=2e-3,
-        warmup=0.02,
-        decay="linear",
-        ema=0.995,
-        clip=0.5,
-        loss="rmse",
-        early=1,
-        patch=64,
-        batch=2,
-        varied=True,
-        wrap=0.7,
-        finish=0.08,
-        grow=0.85,
-    ),
-}
+def named_loss(text: str) -> Loss:
+    """A registered loss, or a weighted sum of them such as `l1 + 0.1 * sam`."""
+    terms = []
+    for term in text.split("+"):
+        factor, _, name = term.rpartition("*")
+        try:
+            weight = float(factor or 1)
+        except ValueError:
+            raise CassiError(f"Cannot read the loss {text!r}. Write it as 'l1 + 0.1 * sam'.") from None
+        terms.append((weight, get_registry().get("loss", name.strip())))
+    return lambda estimate, truth: torch.stack([k * loss(estimate, truth).mean() for k, loss in terms]).sum()

@@ -35,6 +35,22 @@ class StoredScene:
     detail: NDArray[np.float64]
 
 
+@dataclass
+class Pool:
+    """Scenes of one kind.
+
+    Attributes:
+        share: how often patches are cut from them, against the other pools' shares.
+        shrinks: whether their patches are sometimes shrunk.
+        rgb: whether they hold red, green and blue, which each patch turns into spectra of its own.
+    """
+
+    scenes: Sequence[StoredScene]
+    share: float = 1
+    shrinks: bool = False
+    rgb: bool = False
+
+
 def store_scene(
     folder: Path, name: str, key: Sequence[object], load: Callable[[], NDArray[np.float32]]
 ) -> StoredScene:

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import cassikit as ck
+from cassikit_default.adaptive import Adaptive
 from cassikit_default.kalman import Kalman
 from cassikit_default.subspace import Subspace
 from cassikit_default.unet import UNet
@@ -12,7 +13,7 @@ HERE = Path(__file__).parent
 
 @ck.hookimpl
 def cassikit_frameworks() -> ck.Factories:
-    return {"kalman": Kalman, "subspace": Subspace}
+    return {"adaptive": Adaptive, "kalman": Kalman, "subspace": Subspace}
 
 
 @ck.hookimpl

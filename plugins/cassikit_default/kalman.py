@@ -10,9 +10,8 @@ from pydantic import Field
 from torch import Tensor, nn
 
 import cassikit as ck
-from cassikit.layers import KalmanUpdate, Unfold, full_precision, pad_to_multiple
-from cassikit_default.basis import BROAD, Basis, BasisUnfolding
-from cassikit_default.lamp import band_gains
+from cassikit.layers import KalmanUpdate, Unfold, pad_to_multiple
+from cassikit_default.basis import Basis, BasisUnfolding
 
 
 class Prior(nn.Module):
@@ -46,11 +45,9 @@ class Kalman(BasisUnfolding):
     Args:
         rank: the number of cosines.
         width: the channels that the denoiser sees.
-        fit_lamp: in evaluation, fit one gain for each band to the frame, in each stage but the last two. The
-            gains multiply the basis, so that it can hold a lamp's peaks and lines.
     """
 
-    shares_stages = True
+    shares_stages = gaussian_start = True
     default_stages = 12
 
     def __init__(
@@ -61,10 +58,9 @@ class Kalman(BasisUnfolding):
         *,
         rank: Annotated[int, Field(ge=1, le=256)] = 12,
         width: Annotated[int, Field(ge=1, le=1024)] = 64,
-        fit_lamp: bool = False,
     ) -> None:
         super().__init__()
-        self.rank, self.fit_lamp = rank, fit_lamp
+        self.rank = rank
         self.denoiser = make_denoiser(width)
         self.read = nn.Conv2d(12 * rank, width, 1, bias=False)
         # `doubt` gives the logarithms of the prior's spreads. Stored weights fix these names.
@@ -77,10 +73,6 @@ class Kalman(BasisUnfolding):
         for layer in (self.write, self.doubt):
             layer.weight.data *= 0.1
 
-    @property
-    def fits_each_frame(self) -> bool:
-        return self.fit_lamp and not self.training
-
     def coefficients(self, y: Tensor, operator: ck.Operator, basis: Basis) -> Iterator[Tensor]:
         (height, width), update = operator.scene_shape, KalmanUpdate(y, operator, basis.matrix)
         camera = self.camera_features(operator)
@@ -92,17 +84,13 @@ class Kalman(BasisUnfolding):
         spread, *prior = self.first_trust(torch.zeros_like(coefficients[:, :1]), coefficients, basis.spread)
         step, score = update(coefficients, *prior)
         coefficients, features, state = coefficients + step, None, None
-        for stage, bias in enumerate(self.of_stage):
-            shown = _blocks(coefficients, step, score * spread, like=camera)
+        for bias in self.of_stage:
+            shown = blocks(coefficients, step, score * spread, like=camera)
             fresh = F.conv2d(shown, reading, bias) + camera
             features = fresh if features is None else torch.addcmul(fresh, features, self.keep.to(fresh))
             features, state = self.denoiser(features, None, state)
             coefficients = coefficients + self.write(features)[..., :height, :width]
             maps = self.doubt(features)[..., :height, :width].to(y).contiguous()
-            if self.fits_each_frame and operator.bands >= 2 * BROAD and stage < len(self.of_stage) - 2:
-                with full_precision(y):
-                    basis.relight(band_gains(y, operator, basis, coefficients, stage))
-                update = KalmanUpdate(y, operator, basis.matrix)
             spread, *prior = self.trust(maps, coefficients, basis.spread)
             change, score = update(coefficients, *prior)
             step = torch.addcmul(change, step, self.momentum, value=4)
@@ -110,7 +98,7 @@ class Kalman(BasisUnfolding):
             yield coefficients
 
 
-def _blocks(*images: Tensor, like: Tensor) -> Tensor:
+def blocks(*images: Tensor, like: Tensor) -> Tensor:
     """The 2×2 blocks of all the images, as the channels of one image of half the size."""
     padded = (pad_to_multiple(image.to(like), 2) for image in images)
     rows = [rearrange(image, "n c (h y) (w x) -> n h y w (x c)", y=2, x=2).unbind(2) for image in padded]

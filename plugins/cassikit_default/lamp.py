@@ -5,7 +5,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 import cassikit as ck
-from cassikit_default.basis import Basis
+from cassikit.layers import is_side
+from cassikit_default.basis import BROAD, Basis
 
 #: About this many pixels are fitted in a stage, as pairs of neighbouring rows spread over the frame.
 PIXELS = 20_000
@@ -19,18 +20,38 @@ FEW_PIXELS = 200
 BEND = 0.1
 #: The spread that is expected of a gain's change in one stage, and the limits of that change.
 SPREAD, LEAST, MOST = 0.1, 0.4, 5.0
+#: The stages in which the lamp is fitted.
+STAGES = (0, 1, 2, 3, 5, 7, 9)
+#: In training, the search ends at a lamp whose logarithm has a smaller spread than this, to save time.
+FLAT = 0.05
+
+
+class LampSearch:
+    """Refits the lamp of some frames, stage by stage."""
+
+    def __init__(self, y: Tensor, operator: ck.Operator, training: bool) -> None:
+        self.y, self.operator, self.training = y, operator, training
+        self.ended = operator.bands < 2 * BROAD
+
+    def relit(self, basis: Basis, coefficients: Tensor, stage: int) -> Basis:
+        """A better basis, or the same one."""
+        if self.ended or stage not in STAGES:
+            return basis
+        basis = basis.relit(band_gains(self.y, self.operator, basis, coefficients, stage))
+        self.ended = self.training and bool(basis.lamp.log().std() < FLAT)
+        return basis
 
 
 @torch.no_grad()
 def band_gains(y: Tensor, operator: ck.Operator, basis: Basis, coefficients: Tensor, turn: int) -> Tensor:
-    """The factors by which one estimate's bands best explain its frame, as `(B,)`.
+    """The factors by which an estimate's bands best explain its frames, as `(B,)`.
 
     Differences between rows keep the mask's pattern and lose most of the scene. The estimate has absorbed
     some of the frame's noise, which would bias least squares towards 0. So a smoothed estimate serves as an
     instrumental variable. Each `turn` takes other rows.
     """
     height, width = operator.scene_shape
-    stride = max(1, round(height * width / PIXELS))
+    stride = max(1, round(len(y) * height * width / PIXELS))
     upper, lower = slice(turn % stride, height - 1, stride), slice(turn % stride + 1, height, stride)
     coarse = F.avg_pool2d(coefficients, SMOOTHING, ceil_mode=True, count_include_pad=False)
     smooth = F.interpolate(coarse, scale_factor=SMOOTHING, mode="bilinear")[..., :height, :width]
@@ -41,15 +62,16 @@ def band_gains(y: Tensor, operator: ck.Operator, basis: Basis, coefficients: Ten
     parts = []
     for frame, camera in operator.measurements(y):
         top, bottom = camera.rows(upper), camera.rows(lower)
-        if top is None or bottom is None or not above.numel() or frame.shape[2] < 2:
+        if top is None or bottom is None or is_side(camera) or not above.numel() or frame.shape[2] < 2:
             continue
         counts = bottom.keep_valid(top.keep_valid(torch.ones_like(frame[:, upper])))
         lag = min(max(1, round(camera.step or 1)), frame.shape[2] - 1)
-        bands = top.disperse(bottom.masks * below - top.masks * above)[0]
-        instrument = top.disperse((bottom.masks - top.masks) * plain)[0]
-        residual = frame[:, lower] - frame[:, upper] - bands.sum(0)
-        counts = (counts[..., lag:] * counts[..., :-lag]).flatten(1)
-        parts.append(_whitened(torch.cat([instrument, bands, residual]), lag) * counts)
+        bands = top.disperse(bottom.masks * below - top.masks * above)
+        instrument = top.disperse((bottom.masks - top.masks) * plain)
+        residual = frame[:, lower] - frame[:, upper] - bands.sum(1)
+        counts = (counts[..., lag:] * counts[..., :-lag]).flatten()
+        planes = torch.cat([instrument.transpose(0, 1), bands.transpose(0, 1), residual[None]])
+        parts.append(_whitened(planes, lag) * counts)
     if not parts:
         return y.new_ones(operator.bands)
     gains = (1 + _two_stage_least_squares(*torch.cat(parts, 1).split(operator.bands))).clamp_min(1e-3)

@@ -27,6 +27,7 @@ from cassikit_endtoend.checkpoints import HOURGLASS_RULES
 PATCH = 16
 BUCKET = 64
 ROUNDS = 2
+SPARSITY_WEIGHT = 2
 
 
 def _linear(tokens: Tensor, matrix: Tensor) -> Tensor:
@@ -157,15 +158,25 @@ class CST(ck.Reconstructor):
         inputs = with_masks(y, operator)
         # Rounding depends on the batch's size and can move a pixel to another bucket, so evaluate singly.
         parts = [inputs] if self.training else inputs.split(1)
-        return cropped(torch.cat([self._estimate(part) for part in parts]), operator)
+        return cropped(torch.cat([self._estimate(part)[0] for part in parts]), operator)
 
-    def _estimate(self, inputs: Tensor) -> Tensor:
+    def supervised(
+        self, y: Tensor, operator: ck.Operator, truth: Tensor, stages: int | None
+    ) -> tuple[list[Tensor], Tensor | float]:
+        """The sparsity loss teaches the map that picks the patches to predict the cube's error."""
+        cube, importance = (cropped(image, operator) for image in self._estimate(with_masks(y, operator)))
+        errors = (cube.detach() - truth).abs().mean(1, keepdim=True)
+        return [cube], SPARSITY_WEIGHT * F.mse_loss(importance.float(), errors) if self.sparse else 0.0
+
+    def _estimate(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
+        """The padded cube, and the map that picks the patches if it is `sparse`."""
         start = pad_to_multiple(self.start(inputs), 4 * PATCH)
         features, guides = self.coarse(start), []
+        importance = features[:, -1:]
         if self.sparse:
-            guides = [(F.avg_pool2d(features[:, -1:], 1 << level),) for level in range(3)]
+            guides = [(F.avg_pool2d(importance, 1 << level),) for level in range(3)]
             features = features[:, :-1].contiguous(memory_format=torch.channels_last)
-        return self.out_proj(self.body(features, guides), start)
+        return self.out_proj(self.body(features, guides), start), importance
 
 
 IMPORTER = ck.Renamer(

@@ -11,6 +11,8 @@ import cassikit as ck
 from cassikit.layers import Conv, ResidualPair, shifted_back
 
 SPLITS = 4
+#: The authors' code multiplies the frequency loss by 0.7 twice.
+TILES, FREQUENCY_WEIGHT = 4, 0.49
 
 
 class DualAttention(nn.Module):
@@ -77,6 +79,22 @@ class HDNet(ck.Reconstructor):
     def forward(self, y: Tensor, operator: ck.Operator) -> Tensor:
         features = self.head(shifted_back(y, operator))
         return self.tail(self.body(features) + features)
+
+    def supervised(
+        self, y: Tensor, operator: ck.Operator, truth: Tensor, stages: int | None
+    ) -> tuple[list[Tensor], Tensor]:
+        cube = self(y, operator)
+        return [cube], FREQUENCY_WEIGHT * frequency_loss(cube.float(), truth)
+
+
+def frequency_loss(estimate: Tensor, truth: Tensor) -> Tensor:
+    """The power of the batch's mean error at each frequency of 4×4 tiles, weighted towards the worst."""
+    errors = (estimate - truth).mean(0)
+    rows, columns = (max(1, side // TILES) for side in errors.shape[1:])
+    spectra = torch.fft.fft2(errors.unfold(1, rows, rows).unfold(2, columns, columns), norm="ortho")
+    power = torch.view_as_real(spectra).square().sum(-1)
+    weights = power.detach().log1p()
+    return (power * weights / weights.max().clamp_min(1e-30)).mean()
 
 
 IMPORTER = ck.Renamer(

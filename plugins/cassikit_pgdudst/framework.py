@@ -66,6 +66,7 @@ class PGDUF(ck.Unfolding):
         "framework.normalised": True,
         "framework.gaussian_start": 30,
     }
+    hosts_denoisers = True
     bytes_per_voxel = 130
 
     def __init__(

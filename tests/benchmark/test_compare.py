@@ -105,8 +105,8 @@ def test_the_leaderboard_pairs_seeds_with_the_baseline(scenes):
     experiment = Experiment(minutes=3, baseline="old")
     (table,) = tables(Comparison(results=runs, protocol=protocol, machine="", experiment=experiment))
     assert [[*row[:4], *row[-2:]] for row in table.rows] == [
-        ["new", "2", "32.50", "0.50", "+2.00", "1.50"],
-        ["old", "2", "30.50", "0.50", "+0.00", "3.00"],
+        ["new", "2", "32.50", "0.71", "+2.00", "1.50"],
+        ["old", "2", "30.50", "0.71", "+0.00", "3.00"],
         ["bad", "1", "20.00", "–", "-11.00", "–"],
     ]
 

@@ -13,7 +13,7 @@ from cassikit.training import loop
 from cassikit.training.batches import Batch
 from cassikit.training.learner import Learner
 from cassikit.training.plan import Plan
-from cassikit.training.recipes import RECIPES
+from cassikit.training.recipes import Recipe
 
 CAMERA = ck.SingleDisperser(ck.generate_mask(8, 8), 4)
 BATCH = Batch(CAMERA(torch.ones(1, 4, 8, 8)), CAMERA, torch.ones(1, 4, 8, 8))
@@ -65,7 +65,7 @@ def test_a_failed_compilation_falls_back_with_one_warning(backend, caplog):
     assert not runner.compiled
     assert caplog.text.count("without torch.compile, which failed") == 1
     assert "division by zero" in caplog.text
-    learner = Learner(small(), RECIPES["paper"], ck.Runtime("cpu", "fp32", "on"))
+    learner = Learner(small(), Recipe.read("paper"), ck.Runtime("cpu", "fp32", "on"))
     assert learner.step(BATCH, 0, 0) > 0
     assert learner.compile == "off"
 
@@ -73,7 +73,7 @@ def test_a_failed_compilation_falls_back_with_one_warning(backend, caplog):
 def test_each_training_step_is_marked_for_cuda_graphs(backend, monkeypatch):
     marks = []
     monkeypatch.setattr(torch.compiler, "cudagraph_mark_step_begin", lambda: marks.append(True))
-    learner = Learner(small(), RECIPES["fast"], ck.Runtime("cpu", "fp32", "on"))
+    learner = Learner(small(), Recipe.read("fast"), ck.Runtime("cpu", "fp32", "on"))
     for step in range(2):
         learner.step(BATCH, step, 0)
     assert len(marks) == 2
@@ -94,7 +94,7 @@ def test_the_budget_pays_for_steps_and_not_for_compiling(step_seconds, backend, 
 
     backend.work = lambda: spend(60)
     monkeypatch.setattr(loop, "time", SimpleNamespace(monotonic=lambda: clock.now))
-    learner = Learner(small(), RECIPES["fast"], ck.Runtime("cpu", "fp32", "on"))
+    learner = Learner(small(), Recipe.read("fast"), ck.Runtime("cpu", "fp32", "on"))
     batches = SimpleNamespace(generator=np.random.default_rng, draw=draw)
     run = loop.Loop(learner, batches, None, None, Plan(steps=4), loop.Position(), None)
     for _ in range(4):

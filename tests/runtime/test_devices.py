@@ -16,9 +16,9 @@ from cassikit.training.batches import Batch, Batches
 from cassikit.training.cameras import Cameras
 from cassikit.training.learner import Learner
 from cassikit.training.patches import Patches
-from cassikit.training.recipes import RECIPES
+from cassikit.training.recipes import Recipe
 from cassikit.training.soap import Soap
-from cassikit.training.store import store_scene
+from cassikit.training.store import Pool, store_scene
 
 META, MATMUL = torch.device("meta"), torch.backends.cuda.matmul
 TINY = {"framework.width": 8, "rank": 4, "widths": [8]}
@@ -72,7 +72,9 @@ def reconstruct(y, operator, cube):
 
 
 def learn(y, operator, cube):
-    learner = Learner(ck.build("default", stages=1, options=TINY), RECIPES["fast"], ck.Runtime("cpu", "fp32"))
+    learner = Learner(
+        ck.build("default", stages=1, options=TINY), Recipe.read("fast"), ck.Runtime("cpu", "fp32")
+    )
     learner.step(Batch(y, operator, cube), 10, 0.5)
     return learner.parameters
 
@@ -105,8 +107,8 @@ def test_the_gaussian_start_seldom_copies_or_waits(monkeypatch):
 def test_a_training_batch_takes_three_copies_and_no_wait(own_mask, tmp_path):
     camera = ck.SingleDisperser(torch.rand(64, 64), 8)
     scene = store_scene(tmp_path, "scene", [], lambda: np.ones((8, 64, 64), np.float32))
-    patches = Patches([scene], [], camera.wavelengths, True, True, META)
-    recipe = RECIPES["fast"].model_copy(update={"batch": 8, "patch": 16})
+    patches = Patches([Pool([scene])], camera.wavelengths, True, True, META)
+    recipe = Recipe.read("fast").model_copy(update={"batch": 8, "patch": 16})
     with Accelerator() as device:
         cameras = Cameras(camera.to(META), None, own_mask, False)
         batches = Batches(patches, cameras, recipe, ck.build("default", stages=1, options=TINY), 0, 0)

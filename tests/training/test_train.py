@@ -14,31 +14,11 @@ import torch
 from safetensors.torch import load_file
 
 import cassikit as ck
-from cassikit.operators.wavelengths import default_wavelengths
-from cassikit.training.learner import Learner, _Losses
+from cassikit.training.learner import Learner
+from cassikit_default.adaptive import Adaptive
 
 TINY = {"framework.width": 8, "rank": 4, "widths": [8]}
 TINY_FLAGS = ["--set", "framework.width=8", "--set", "rank=4", "--set", "widths=[8]"]
-
-
-@pytest.fixture(scope="module")
-def scenes(tmp_path_factory):
-    root = tmp_path_factory.mktemp("scenes")
-    for seed, name in enumerate(["train/a", "train/b", "train/c", "val/d", "val/e"]):
-        ck.write(
-            root / f"{name}.npy", ck.generate_scene(40, 48, default_wavelengths(8), seed).transpose(1, 2, 0)
-        )
-    return root
-
-
-@pytest.fixture
-def train(scenes, tmp_path):
-    def run(**changes):
-        usual = {"method": "default", "stages": 2, "options": TINY, "bands": 8, "patch": 16, "steps": 6}
-        folders = {"data": scenes / "train", "val": scenes / "val", "out": tmp_path / "run"}
-        return ck.train(**usual | folders | {"precision": "fp32"} | changes)
-
-    return run
 
 
 def command(scenes, out, steps):
@@ -68,7 +48,10 @@ def test_training_improves_and_leaves_weights_a_log_and_curves(train, tmp_path):
         "log.csv",
         "weights.safetensors",
     }
-    assert len((tmp_path / "run/log.csv").read_text().splitlines()) == 1 + len(after.history) == 3
+    log = np.genfromtxt(tmp_path / "run/log.csv", delimiter=",", names=True)
+    assert log["step"].tolist() == list(range(10, 201, 10))
+    assert log["rate"][1] > 0.009 > 0.001 > log["rate"][-1] and log["loss"].min() > 0
+    assert log[["psnr", "ssim", "sam"]][9::10].tolist() == [record[3:] for record in after.history]
 
 
 @pytest.mark.slow
@@ -176,13 +159,13 @@ def test_fine_tuning_never_ends_worse_than_it_started(train, tmp_path):
 @pytest.mark.parametrize(("fine_tuning", "expected"), [(False, [2, 3, 4, 5]), (True, [5])])
 def test_shared_stages_grow_in_number_unless_fine_tuning(train, tmp_path, monkeypatch, fine_tuning, expected):
     ck.save_weights(ck.build("default", stages=5, options=TINY), start := tmp_path / "start.safetensors")
-    counts, forward = [], _Losses.forward
+    counts, supervised = [], Adaptive.supervised
 
     def counting(*arguments):
-        counts.append(len(losses := forward(*arguments)))
-        return losses
+        counts.append(arguments[-1])
+        return supervised(*arguments)
 
-    monkeypatch.setattr(_Losses, "forward", counting)
+    monkeypatch.setattr(Adaptive, "supervised", counting)
     train(stages=5, steps=12, weights=start if fine_tuning else None)
     assert counts == sorted(counts) and sorted(set(counts)) == expected
 
@@ -207,7 +190,7 @@ def test_recomputing_changes_no_weight(train, tmp_path):
 
 def test_any_camera_widens_the_cards_ranges(train):
     card = train(data=None, val=None, any_camera=True, steps=30).method.card
-    assert card["ranges"] == {"bands": [8, 64], "step": [1, 3], "wavelengths": [400, 700]}
+    assert card["ranges"] == {"bands": [4, 128], "step": [0.5, 4], "wavelengths": [400, 700]}
 
 
 @pytest.mark.parametrize(
@@ -215,6 +198,12 @@ def test_any_camera_widens_the_cards_ranges(train):
     [
         ({"method": "gap-tv", "options": {}}, "no weights to train"),
         ({"recipe": "fats"}, "Did you mean 'fast'"),
+        ({"recipe": "none.toml"}, "Cannot read the recipe none.toml"),
+        ({"loss": "l1 + 0.1 * sim"}, "Did you mean 'ssim'"),
+        ({"loss": "l1 + x * sam"}, "Cannot read the loss"),
+        ({"log": "tensorbord"}, "Did you mean 'tensorboard'"),
+        ({"callbacks": ["print"]}, "list of functions"),
+        ({"camera": ck.Operator(torch.ones(8, 8), 8)}, "has its own mask and geometry"),
         ({"minutes": -1}, "more than 0"),
         ({"batch": 0}, "batch = 0"),
     ],

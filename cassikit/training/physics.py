@@ -1,0 +1,97 @@
+"""Frames as real rigs give them, which the camera that a method is told of explains only in part."""
+
+import math
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from cassikit.operators.base import Operator
+from cassikit.operators.noise import Noise
+from cassikit.operators.single import SingleDisperser
+from cassikit.operators.stack import Stack
+
+Measured = tuple[Tensor, Operator, Tensor]
+
+
+def with_real_optics(rng: np.random.Generator, cubes: Tensor, camera: Operator) -> Measured:
+    """The frames, the camera as a calibration would find it, and the cubes as the optics show them.
+
+    The optics blur the scene and the mask together, so the truth is the blurred scene.
+    """
+    cameras = list(camera.cameras) if isinstance(camera, Stack) else [camera]
+    wrap = isinstance(cameras[0], SingleDisperser) and cameras[0].prism.wrap
+    spot = _gaussian(rng.uniform(0.35, 0.9) if rng.random() < 0.7 else 0.1)
+    frames, found = [], []
+    for each in cameras:
+        frame, band = each.replace(valid=None)(cubes), _gaussian(0.1)
+        if isinstance(each, SingleDisperser):
+            frame = frame + _beside_the_bands(rng, cubes, each.replace(valid=None), wrap)
+            band = _gaussian(0.37 * each.step + 0.05)  # A prism spreads light evenly between the bands.
+        along = np.convolve(spot, band)
+        frames.append(_blurred(frame, spot, along, wrap))
+        along = along if rng.random() < 0.6 else spot
+        down, right = (np.convolve(taps, _misalignment(rng)) for taps in (spot, along))
+        found.append(each.replace(mask=_blurred(each.plain_masks, down, right, wrap)))
+        if found[-1].plain_masks.shape[1] == 1 and not each.optics:  # A side camera's curve is not exact.
+            frames[-1] = frames[-1] + 0.005 * each(cubes * _per_band(rng.normal(size=each.bands), cubes))
+    truth = _blurred(cubes, spot, spot, wrap)
+    if isinstance(camera, Stack):
+        return camera.join(frames), Stack(*found, valid=camera.valid), truth
+    return frames[0], found[0], truth
+
+
+def with_noise(rng: np.random.Generator, frames: Tensor, camera: Operator) -> Tensor:
+    """Shot noise, and often read noise and what a dark frame leaves. It comes from torch's generator."""
+    parts = camera.split(frames) if isinstance(camera, Stack) else [(frames, camera)]
+    bits, noisy = rng.uniform(8, 14.5), []
+    for frame, _ in parts:
+        level, frame = frame.mean().abs(), Noise("shot", bits)(frame)
+        if rng.random() < 0.5:
+            frame = frame + torch.randn_like(frame) * (level * 10 ** rng.uniform(-2.8, -1.3))
+        if rng.random() < 0.3:
+            rows = torch.randn_like(frame[..., :1]) * rng.uniform(0, 0.005)
+            frame = frame + level * (rows + rng.normal(0, 0.007))
+        noisy.append(frame)
+    return camera.join(noisy) if isinstance(camera, Stack) else noisy[0]
+
+
+def _beside_the_bands(rng: np.random.Generator, cubes: Tensor, camera: SingleDisperser, wrap: bool) -> Tensor:
+    """The change to a frame, to first order, where each band's light lands a little off its place.
+
+    A tilted prism moves it across the dispersion, and a spectrum that is finer than the bands along it.
+    """
+    position = np.linspace(-1, 1, camera.bands)
+    down = position * rng.normal(0, 0.08)
+    right = position * rng.normal(0, 0.05) + rng.normal(0, 0.07 * camera.step * rng.random(), camera.bands)
+    slope, same = np.array([-0.5, 0, 0.5]), np.ones(1)
+    tilted, moved = (camera(cubes * _per_band(shifts, cubes)) for shifts in (down, right))
+    return _blurred(tilted, slope, same, wrap) + _blurred(moved, same, slope, wrap)
+
+
+def _per_band(values: np.ndarray, like: Tensor) -> Tensor:
+    return torch.from_numpy(values).to(like)[:, None, None]
+
+
+def _gaussian(sigma: float) -> np.ndarray:
+    radius = math.floor(2.5 * sigma + 0.5)
+    taps = np.exp(-0.5 * (np.arange(-radius, radius + 1) / sigma) ** 2)
+    return taps / taps.sum()
+
+
+def _misalignment(rng: np.random.Generator) -> np.ndarray:
+    """Taps that move an image and change its sharpness a little, as any real calibration does."""
+    spread, shift = rng.normal(0, 0.035), rng.normal(0, 0.05)
+    return np.array([spread - shift / 2, 1 - 2 * spread, spread + shift / 2])
+
+
+def _blurred(images: Tensor, down: np.ndarray, right: np.ndarray, wrap: bool) -> Tensor:
+    """Filter the last two axes. Edges repeat, or with `wrap` the columns wrap round."""
+    planes = images.flatten(0, -3)[None]
+    planes = F.pad(planes, (0, 0, len(down) // 2, len(down) // 2), "replicate")
+    planes = F.pad(planes, (len(right) // 2, len(right) // 2, 0, 0), "circular" if wrap else "replicate")
+    for taps in (down[:, None], right[None]):
+        kernel = torch.from_numpy(taps).to(planes).expand(planes.shape[1], 1, -1, -1)
+        planes = F.conv2d(planes, kernel, groups=len(kernel))
+    return planes.view_as(images)

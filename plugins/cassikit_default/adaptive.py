@@ -1,0 +1,178 @@
+"""Kalman unfolding whose spectra adapt to the scene and its lamp, on any camera."""
+
+import math
+from collections import deque
+from collections.abc import Iterator
+from itertools import islice
+from typing import Annotated, Any, NamedTuple
+
+import torch
+import torch.nn.functional as F
+from pydantic import Field
+from torch import Tensor, nn
+
+import cassikit as ck
+from cassikit.layers import Fold, SequentialUpdate, Unfold, full_precision, pad_to_multiple
+from cassikit_default.basis import Basis
+from cassikit_default.description import FACTS, describe, overlap
+from cassikit_default.kalman import Prior, blocks
+from cassikit_default.lamp import LampSearch
+from cassikit_default.sigma import Sigma
+from cassikit_default.views import VIEWS, View
+
+#: The share of the stages that the effort `fast` runs.
+FAST = 5 / 12
+#: The denoiser is shown no larger step or score. One from a barely lit pixel would grow from stage to stage.
+STEP, SCORE = 1, 0.3
+
+
+class State(NamedTuple):
+    """What a stage leaves: the coefficients, the matrix that makes a cube of them, and the features."""
+
+    coefficients: Tensor
+    basis: Basis
+    features: Tensor
+
+
+class Stage(nn.Module):
+    """The weights that some stages share: a denoiser, and the maps into and out of its features."""
+
+    def __init__(self, denoiser: ck.Denoiser, rank: int, width: int) -> None:
+        super().__init__()
+        self.denoiser, self.prior = denoiser, Prior(rank)
+        self.read = nn.Conv2d(12 * rank, width, 1, bias=False)
+        self.write, self.spreads = Unfold(width, rank), Unfold(width, 4)
+        self.keep = nn.Parameter(torch.full((width, 1, 1), 0.6))
+        for layer in (self.write, self.spreads):
+            layer.weight.data *= 0.1
+
+
+class Adaptive(ck.Unfolding):
+    """Each stage denoises the coefficient images, refits the lamp, then solves for each exposure in turn.
+
+    Args:
+        rank: the number of cosines.
+        width: the channels that the denoiser sees.
+        groups: how many sets of weights the stages share out.
+    """
+
+    any_bands = shares_stages = suits_bf16 = gives_sigma = gaussian_start = True
+    efforts = ("fast", "normal", "best")
+    bytes_per_voxel = 64
+    default_stages = 12
+
+    def __init__(
+        self,
+        make_denoiser: ck.MakeDenoiser,
+        bands: int,
+        stages: int,
+        *,
+        rank: Annotated[int, Field(ge=1, le=256)] = 12,
+        width: Annotated[int, Field(ge=1, le=1024)] = 64,
+        groups: Annotated[int, Field(ge=1, le=64)] = 3,
+    ) -> None:
+        super().__init__()
+        self.rank = rank
+        groups = min(groups, stages)
+        self.groups: Any = nn.ModuleList(
+            Stage(make_denoiser(width, group * stages // groups), rank, width) for group in range(groups)
+        )
+        self.first_prior, self.sigma = Prior(rank), Sigma(width)
+        self.of_mask, self.of_camera = Fold(1, width), nn.Linear(FACTS, width, bias=False)
+        self.of_camera.weight.data *= 0.1
+        self.of_stage = nn.ParameterList(torch.zeros(width) for _ in range(stages))
+
+    def forward(self, y: Tensor, operator: ck.Operator) -> Tensor:
+        return self.reconstruct_at(y, operator)[0]
+
+    def iterates(self, y: Tensor, operator: ck.Operator) -> Iterator[Tensor]:
+        share = overlap(operator)
+        runs = [self.states(frames * share, camera, VIEWS[0]) for frames, camera in self._frames(y, operator)]
+        for states in zip(*runs, strict=True):
+            yield torch.cat([state.basis.cube(state.coefficients) for state in states]) / share
+
+    def reconstruct_at(
+        self, y: Tensor, operator: ck.Operator, effort: str = "normal", with_sigma: bool = False
+    ) -> tuple[Tensor, Tensor | None]:
+        views = VIEWS if effort == "best" else VIEWS[:1]
+        stages = math.ceil(FAST * len(self.of_stage)) if effort == "fast" else None
+        share, cubes, sigmas = overlap(operator), [], []
+        for frames, camera in self._frames(y, operator):
+            cube = sigma = y.new_zeros(())
+            for view in views:
+                state = deque(islice(self.states(frames * share, camera, view), stages), maxlen=1)[0]
+                own = state.basis.cube(state.coefficients, 1 / (share * len(views)))
+                cube = own if view is views[0] else cube + own
+                if with_sigma:
+                    sigma = sigma + self.sigma(state, camera, view) / (share * len(views))
+            cubes.append(cube)
+            sigmas.append(sigma)
+        return _joined(cubes), _joined(sigmas) if with_sigma else None
+
+    def supervised(
+        self, y: Tensor, operator: ck.Operator, truth: Tensor, stages: int | None
+    ) -> tuple[list[Tensor], Tensor]:
+        """Making a cube is slow, so only three stages give one: any one, the last of `fast`, and the last.
+
+        σ is learned on one patch, at either of the last two.
+        """
+        states = list(islice(self.states(y, operator, VIEWS[0]), stages))
+        quick = min(math.ceil(FAST * len(self.of_stage)), len(states)) - 1
+        chosen = [states[index] for index in (int(torch.randint(len(states), ())), quick, -1)]
+        cubes = [state.basis.cube(state.coefficients) for state in chosen]
+        which = 1 if torch.rand(()) < 0.3 else 2
+        coefficients, basis, features = chosen[which]
+        sigma = self.sigma(State(coefficients[:1], basis, features[:1]), operator, VIEWS[0])
+        return cubes, self.sigma.loss(sigma, cubes[which][:1], truth[:1])
+
+    def states(self, y: Tensor, operator: ck.Operator, view: View) -> Iterator[State]:
+        """Run the stages. All the frames share one lamp."""
+        basis, shape = Basis(self.rank, operator.bands, y), operator.scene_shape
+        update, search = SequentialUpdate(y, operator, basis.matrix), LampSearch(y, operator, self.training)
+        mask = self.of_mask(pad_to_multiple(view(operator.masks.mean(1, keepdim=True) - 0.5), 2))
+        camera = self.of_camera(describe(operator, basis))
+        # The coefficients, the step and the score are each brought to a like range.
+        gains = torch.stack([torch.full_like(basis.spread, 2), (32 / basis.spread).sqrt(), 8 / basis.spread])
+        gains = gains.repeat(1, 4).view(-1, 1, 1)
+
+        coefficients = basis.grey(y, operator)
+        spread, direction, variances, spectrum = self.first_prior(
+            torch.zeros_like(coefficients[:, :1]), coefficients, basis.spread
+        )
+        step, score = update(coefficients, direction, variances, spectrum, 0.003 * spread.square())
+        coefficients, features, memory = coefficients + step, None, None
+        for index, bias in enumerate(self.of_stage):
+            stage = self.groups[index * len(self.groups) // len(self.of_stage)]
+            step, score = step.to(mask).clamp(-STEP, STEP), (score * spread).to(mask).clamp(-SCORE, SCORE)
+            shown = blocks(view(coefficients), view(step), view(score), like=mask)
+            fresh = F.conv2d(shown, stage.read.weight * gains, bias + camera) + mask
+            features = fresh if features is None else torch.addcmul(fresh, features, stage.keep.to(fresh))
+            features, memory = stage.denoiser(features, None, memory)
+            coefficients = coefficients + view.back(stage.write(features), shape)
+            maps = view.back(stage.spreads(features), shape).to(y).contiguous()
+            with full_precision(y):
+                relit = search.relit(basis, coefficients, index)
+            if relit is not basis:
+                basis, update = relit, SequentialUpdate(y, operator, relit.matrix)
+                camera = self.of_camera(describe(operator, basis))
+            spread, direction, variances, spectrum = stage.prior(maps[:, :3], coefficients, basis.spread)
+            side_noise = 0.003 * torch.exp(6 * torch.tanh(maps[:, 3:])) if update.sides else spread
+            step, score = update(coefficients, direction, variances, spectrum, side_noise)
+            coefficients = coefficients + step
+            yield State(coefficients, basis, features)
+
+    def _frames(self, y: Tensor, operator: ck.Operator) -> list[tuple[Tensor, ck.Operator]]:
+        """Each frame alone, since each has its own lamp. The patches of a training batch share one."""
+        if len(y) == 1 or self.training:
+            return [(y, operator)]
+        return [(frame[None], _camera_of(operator, index)) for index, frame in enumerate(y)]
+
+
+def _joined(cubes: list[Tensor]) -> Tensor:
+    return torch.cat(cubes) if cubes[1:] else cubes[0]
+
+
+def _camera_of(operator: ck.Operator, index: int) -> ck.Operator:
+    """One frame's camera, where each frame of a batch may have its own mask and dead pixels."""
+    camera, valid = operator.remasked(lambda masks: masks[index % len(masks), None]), operator.valid
+    return camera if valid is None or valid.ndim < 3 else camera.replace(valid=valid[index % len(valid)])
