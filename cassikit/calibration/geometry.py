@@ -9,7 +9,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from cassikit.calibration.patches import Geometry, Patches
+from cassikit.calibration.patches import COLUMNS, ROWS, Geometry, Patches
 from cassikit.calibration.search import (
     ACROSS,
     ALONG,
@@ -22,7 +22,6 @@ from cassikit.calibration.search import (
     Estimate,
     Search,
 )
-from cassikit.camera.alignment import Alignment
 from cassikit.camera.capture import Capture
 from cassikit.camera.model import Camera
 from cassikit.operators import directions
@@ -36,7 +35,7 @@ _RIGID = (ACROSS, ALONG, TURN, STRETCH)
 # What a change must take off the mean log variance to be believed: so much for each unknown, and so much more
 # for each pixel of it. Smaller gains can come from the scene's texture, which a blurred mask mimics best.
 _PER_UNKNOWN = 0.01
-_PER_PIXEL = torch.tensor([0.01, 0.015, 0.01, 0.015, 0.04, 0.05, 0.05])
+_PER_PIXEL = torch.tensor([0.01, 0.015, 0.01, 0.015, 0.01, 0.05, 0.05])
 # The order in which unknowns are put in doubt.
 _DOUBTED = ([TILT], [BLUR_ALONG], [BLUR_ACROSS], [TURN], [ALONG, STRETCH], [STRETCH], [ALONG], [ACROSS])
 
@@ -47,29 +46,35 @@ class Evidence(NamedTuple):
     gain: float
     error: float
 
-    def exceeds(self, least: float) -> bool:
-        return self.gain > max(least, 4 * self.error)
+    def exceeds(self, least: float, errors: float = 4) -> bool:
+        return self.gain > max(least, errors * self.error)
 
 
-def start_search(captures: Sequence[Capture], camera: Camera) -> Search:
+def start_search(captures: Sequence[Capture], camera: Camera) -> Search | None:
+    """`None` if the frames are too small or too dark to tell anything."""
+    if min(min(capture.frame.shape) for capture in captures) < max(ROWS, COLUMNS):
+        return None
     turn = partial(directions.turn, direction=camera.direction)
     frames = [(turn(capture.frame), turn(capture.weights)) for capture in captures]
     masks = turn(as_float_tensor(camera.mask.reshape(-1, *camera.mask.shape[-2:])))
     shifts = torch.tensor(camera.band_shifts)
     patches = Patches.cut(frames, masks, torch.tensor(camera.response or [1.0] * camera.bands), camera.lag)
-    return Search(patches, Geometry(_turned(camera.alignment, camera.direction, back=False), shifts))
+    if len(patches) < FEWEST_PATCHES:
+        return None
+    return Search(patches, Geometry(camera.alignment.upright(camera.direction), shifts))
 
 
-def rough_fit(search: Search) -> Tensor:
+def rough_fit(search: Search, free: tuple[int, ...] = UNKNOWNS) -> Tensor:
     """A rough change, from a few dozen patches."""
     # Far from the centre, a slight rotation is past the coarse search's reach. So the view widens by steps.
     radius = 500
     change = search.within(radius).on(32).whitened(torch.zeros(len(UNKNOWNS))).coarse()
+    rigid, blurs = (tuple(set(group) & set(free)) for group in (_RIGID, (BLUR_ACROSS, BLUR_ALONG)))
     while True:
         few = search.within(radius).on(64).whitened(change)
-        change = few.refine(change, _RIGID, rounds=4).change
+        change = few.refine(change, rigid, rounds=4).change
         if radius >= search.radius:
-            return few.refine(change, (BLUR_ACROSS, BLUR_ALONG), rounds=2).change
+            return few.refine(change, blurs, rounds=2).change
         radius *= 2
 
 
@@ -97,8 +102,21 @@ def fine_fit(search: Search, change: Tensor) -> Tensor:
     return min(options, key=_doubted_cost).change
 
 
-def weigh(search: Search, change: Tensor) -> Evidence:
-    """The evidence for a change. Each patch may take any spectrum, so that spiky ones raise no alarm."""
+def partial_fit(search: Search, change: Tensor, free: tuple[int, ...]) -> Tensor:
+    """`fine_fit` for a camera of which only some unknowns are in doubt."""
+    change = only(change, free)
+    clear = search.on(_POOL).whitened(change).on_clearest(change, min(max(len(search.patches) // 2, 48), 200))
+    clear = replace(clear, patches=replace(clear.patches, knots=_FINE_KNOTS))
+    return _pruned(clear, clear.refine(change, free, rounds=6), free).change
+
+
+def only(change: Tensor, kept: tuple[int, ...]) -> Tensor:
+    """A change with its other unknowns at 0."""
+    return change * torch.tensor([unknown in kept for unknown in UNKNOWNS])
+
+
+def weigh(search: Search, change: Tensor, against: Tensor | None = None) -> Evidence:
+    """The evidence for a change, against none or another. Each patch may take any spectrum, even a spiky one."""
     patches = replace(search.on(160).patches, knots=_MOST_KNOTS)
 
     def costs(change: Tensor) -> Tensor:
@@ -106,7 +124,7 @@ def weigh(search: Search, change: Tensor) -> Evidence:
         whitened = patches.whitened(images, slopes=False)
         return whitened.variances(whitened.fit(images, slopes=False)).log()
 
-    gains = costs(torch.zeros_like(change)) - costs(change)
+    gains = costs(torch.zeros_like(change) if against is None else against) - costs(change)
     return Evidence(float(gains.mean()), float(gains.std()) / math.sqrt(len(gains)))
 
 
@@ -118,7 +136,7 @@ def changed(camera: Camera, search: Search, change: Tensor) -> Camera:
     ratio = float(shifts.max() / search.start.shifts.max()) if shifts.any() else 1.0
     after = replace(
         camera,
-        alignment=_turned(alignment, camera.direction, back=True),
+        alignment=alignment.upright(camera.direction, back=True).rounded(),
         step=round(camera.step * ratio, 5),
         shifts=camera.shifts and tuple(round(shift * ratio, 4) for shift in camera.shifts),
     )
@@ -128,6 +146,21 @@ def changed(camera: Camera, search: Search, change: Tensor) -> Camera:
     (top, left), before, now = camera.sensor.origin, camera.frame_shape, after.frame_shape
     origin = top + before[0] - now[0], left + before[1] - now[1]
     return replace(after, sensor=replace(camera.sensor, origin=origin))
+
+
+def describe(camera: Camera, before: Camera) -> str:
+    """What calibration found, in words."""
+    now, was = camera.alignment, before.alignment
+    spreads = max(camera.band_shifts), max(before.band_shifts)
+    findings = {
+        "the mask lies {:.2f} px down and {:.2f} px right".format(*now.shift): now.shift != was.shift,
+        f"it is turned by {now.rotation:.3f}°": now.rotation != was.rotation,
+        "it is blurred by {:.2f} px vertically and {:.2f} px horizontally".format(*now.blur): now.blur
+        != was.blur,
+        f"the mean step is {spreads[0] / max(camera.bands - 1, 1):.3f} px": spreads[0] != spreads[1],
+        f"the dispersion tilts by {now.tilt:.2f}°": now.tilt != was.tilt,
+    }
+    return "; ".join(text for text, found in findings.items() if found) or "the geometry was right"
 
 
 def estimate_noise(search: Search, change: Tensor, peak: float) -> Noise:
@@ -171,20 +204,3 @@ def _with_best_outside(search: Search, change: Tensor) -> Search:
         for outside in ("dark", "edge")
     ]
     return min(options, key=lambda option: float(option.costs(change).mean()))
-
-
-def _turned(alignment: Alignment, direction: str, back: bool) -> Alignment:
-    """An alignment as the upright camera sees it or, with `back`, the reverse."""
-    (first, second), blur = alignment.shift, alignment.blur
-    flip = -1 if direction in ("left", "up") else 1
-    if direction in ("down", "up"):
-        shift, blur, sense = (flip * second, first) if back else (second, flip * first), blur[::-1], -flip
-    else:
-        shift, sense = (first, flip * second), flip
-    return Alignment(
-        shift=(round(shift[0], 3) + 0.0, round(shift[1], 3) + 0.0),
-        rotation=round(sense * alignment.rotation, 4) + 0.0,
-        blur=(round(blur[0], 3), round(blur[1], 3)),
-        tilt=round(sense * alignment.tilt, 3) + 0.0,
-        outside=alignment.outside,
-    )

@@ -11,8 +11,8 @@ from torch import Tensor
 
 from cassikit.calibration.search import REACH
 from cassikit.camera.capture import Capture, fits
-from cassikit.camera.laser import lit_region
 from cassikit.camera.model import SINGLE_DISPERSER, Camera
+from cassikit.camera.region import lit_region
 from cassikit.camera.sensor import SLACK
 from cassikit.operators.base import Operator
 from cassikit.operators.directions import DIRECTIONS, turn

@@ -17,6 +17,8 @@ logger = logging.getLogger(__name__)
 
 # A smaller share of the mask's peak cannot be told from the scene's own texture.
 _LEAST_OFFSET = 0.012
+# A pixel is hardly lit if it gets under this share of its column's mean light.
+_RIM = 0.25
 
 
 def without_black_level(capture: Capture, camera: Camera) -> tuple[Capture, float]:
@@ -56,6 +58,18 @@ def cleaned(capture: Capture, camera: Camera) -> tuple[Capture, float]:
         logger.warning("%s has light at its ends that did not pass the mask, which is removed.", capture.name)
         capture = capture._replace(frame=(capture.frame - stray) * valid, valid=valid)
     return capture, level
+
+
+def without_rim(capture: Capture, camera: Camera, rows: int) -> Capture:
+    """The capture less those pixels of its outer rows that the mask hardly lights.
+
+    A slight error in the mask's edge would there call for a very bright scene.
+    """
+    white = camera.along_rows(white_frame(camera.operator(capture.shape)))
+    counts = white > _RIM * white.mean(0)
+    counts[rows:-rows] = True
+    valid = capture.weights * camera.along_rows(counts)
+    return capture._replace(frame=capture.frame * valid, valid=valid)
 
 
 def without_mask_offset(captures: Sequence[Capture], camera: Camera) -> Camera:

@@ -1,19 +1,23 @@
 """Refusing frames that cannot give a right cube, and saying what is left out of the others."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from cassikit.calibration.locate import shows_pattern, white_match
-from cassikit.camera.capture import Capture
+from cassikit.calibration.locate import place, shows_pattern, white_match
+from cassikit.camera.capture import Capture, check_fit, read_capture
 from cassikit.camera.model import SINGLE_DISPERSER, Camera
 from cassikit.errors import CassiError
+from cassikit.files.sources import Source
 
 logger = logging.getLogger(__name__)
 
 #: A frame is refused if more than this share of it is saturated.
 MOST_SATURATED = 0.2
+#: Of a longer series, this many frames are pooled.
+MOST_POOLED = 8
 # With fewer lit pixels than this, the right mask's pattern may not stand out from chance.
 _FEWEST_PIXELS = 3000
 # In standard deviations. Chance gives up to about 3.
@@ -24,6 +28,22 @@ _SLIPS = {
     "turned by 180°": lambda mask: mask[..., ::-1, ::-1],
     "transposed": lambda mask: np.swapaxes(mask, -1, -2),
 }
+
+
+def read_series(
+    sources: Sequence[Source], camera: Camera, force: bool, count: int = MOST_POOLED
+) -> tuple[Camera, dict[int, Capture]]:
+    """Check every frame. Give the camera, placed on the sensor, and so many of the captures by index."""
+    first = read_capture(sources[0], camera)
+    placed, pooled = place(first, camera), {}
+    kept = set(np.linspace(0, len(sources) - 1, count).round().astype(int).tolist())
+    for index, source in enumerate(sources):
+        capture = first if index == 0 and placed is camera else read_capture(source, placed)
+        check_fit(capture, placed)
+        screen(capture, placed, force)
+        if index in kept:
+            pooled[index] = capture
+    return placed, pooled
 
 
 def screen(capture: Capture, camera: Camera, force: bool = False) -> None:

@@ -50,6 +50,12 @@ class Search:
         """The same search on fewer patches."""
         return replace(self, patches=self.patches.brightest(count))
 
+    def split(self) -> tuple["Search", "Search"]:
+        """The same search on three quarters of the patches, and on the rest."""
+        held = torch.arange(len(self.patches)) % 4 == 3
+        fitted, held_out = (self.patches.select(part.nonzero()[:, 0]) for part in (~held, held))
+        return replace(self, patches=fitted), replace(self, patches=held_out)
+
     def whitened(self, change: Tensor) -> "Search":
         return replace(self, patches=self.patches.whitened(self.patches.images(self.geometry(change))))
 

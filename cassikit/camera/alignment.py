@@ -21,6 +21,8 @@ class Alignment(BaseModel):
         blur: σ in pixels, down the columns and along the rows.
         tilt: degrees anticlockwise between the dispersion and the sensor's axis.
         outside: what moves in from beyond the recorded mask: `dark`, or more of its `edge`.
+        cubic: the mask is an image that the optics have blurred, so it is moved bicubically, which adds no
+            more blur.
     """
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
@@ -30,6 +32,34 @@ class Alignment(BaseModel):
     blur: tuple[_Blur, _Blur] = (0.0, 0.0)
     tilt: Annotated[float, Field(gt=-45, lt=45)] = 0.0
     outside: Literal["dark", "edge"] = "dark"
+    cubic: bool = False
+
+    @property
+    def slope(self) -> float:
+        """The pixels that light drifts down for each that it moves right."""
+        return -math.tan(math.radians(self.tilt))
+
+    def upright(self, direction: str, back: bool = False) -> "Alignment":
+        """As it is seen once longer wavelengths move right or, with `back`, the reverse."""
+        (first, second), blur = self.shift, self.blur
+        flip = -1 if direction in ("left", "up") else 1
+        if direction in ("down", "up"):
+            shift, blur, sense = (flip * second, first) if back else (second, flip * first), blur[::-1], -flip
+        else:
+            shift, sense = (first, flip * second), flip
+        turned = {"shift": shift, "rotation": sense * self.rotation, "blur": blur, "tilt": sense * self.tilt}
+        return self.model_copy(update=turned)
+
+    def rounded(self) -> "Alignment":
+        """With no more digits than a calibration can tell. Adding 0 makes −0 plain."""
+        return Alignment(
+            shift=(round(self.shift[0], 3) + 0.0, round(self.shift[1], 3) + 0.0),
+            rotation=round(self.rotation, 4) + 0.0,
+            blur=(round(self.blur[0], 3), round(self.blur[1], 3)),
+            tilt=round(self.tilt, 3) + 0.0,
+            outside=self.outside,
+            cubic=self.cubic,
+        )
 
     def apply(self, masks: Tensor, travel: Tensor) -> Tensor:
         """Move `(S, 1 or B, H, W)` masks. `travel`, `(B, 2)`, is each band's dispersion, down and right."""
@@ -57,7 +87,7 @@ class Alignment(BaseModel):
         y = down * (2 * cos / height) + right * (2 * sin / height)
         grid = torch.stack([x, y], -1).expand(len(masks), -1, -1, -1)
         padding = "zeros" if self.outside == "dark" else "border"
-        return F.grid_sample(masks, grid, padding_mode=padding, align_corners=False)
+        return F.grid_sample(masks, grid, "bicubic" if self.cubic else "bilinear", padding, False)
 
 
 def blurred(masks: Tensor, sigmas: tuple[float, float]) -> Tensor:

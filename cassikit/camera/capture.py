@@ -44,9 +44,12 @@ class Capture(NamedTuple):
         """`valid`, always as an image."""
         return torch.ones_like(self.frame) if self.valid is None else self.valid
 
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.frame.shape[0], self.frame.shape[1]
+
     def operator(self, camera: Camera) -> Operator:
-        rows, columns = self.frame.shape
-        return camera.operator((rows, columns), self.valid)
+        return camera.operator(self.shape, self.valid)
 
 
 def as_list(frames: Source | Sequence[Source]) -> list[Source]:

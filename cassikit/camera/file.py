@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import numpy as np
 import tomli_w
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, NonNegativeInt
 
 from cassikit.camera.alignment import Alignment
 from cassikit.camera.geometry import RANGE, Geometry
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from cassikit.camera.model import Camera
 
 SINGLE_DISPERSER = "single-disperser"
+_VERSION_2 = ("margin", "lasers", "centroids", "reflectance")
 _Place = Annotated[int, Field(ge=-SLACK, le=MAX_SIDE)]
 
 
@@ -33,7 +34,7 @@ class CameraFile(BaseModel):
 
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
-    version: Literal[1] = 1
+    version: Literal[1, 2] = 1
     operator: str = SINGLE_DISPERSER
     mask: str | Annotated[list[str], Field(min_length=1)]
     bands: int | None = None
@@ -51,6 +52,11 @@ class CameraFile(BaseModel):
     black_level: float | None = None
     keep_hot_pixels: bool = False
     alignment: Alignment = Alignment()
+    # These, and `alignment.cubic`, came with version 2.
+    margin: NonNegativeInt = 0
+    lasers: list[float] | None = None
+    centroids: list[float] | None = None
+    reflectance: bool = False
 
 
 def read_fields(path: Path) -> dict[str, Any]:
@@ -73,8 +79,10 @@ def write_camera(camera: "Camera", path: Path, force: bool) -> None:
     names = [
         f"{arrays.name}:{name}" + (":bands-last" if mask.ndim == 3 else "") for name, mask in masks.items()
     ]
+    newer = {name: vars(camera)[name] or None for name in _VERSION_2}
     fields: dict[str, Any] = {
-        "version": 1,
+        # A camera that version 1 can hold stays readable by the releases that know no other.
+        "version": 2 if any(newer.values()) or camera.alignment.cubic else 1,
         "operator": camera.kind,
         "mask": names if camera.mask.ndim == 4 else names[0],
         "direction": camera.direction,
@@ -88,6 +96,7 @@ def write_camera(camera: "Camera", path: Path, force: bool) -> None:
         "wavelengths": camera.wavelengths,
         "shifts": camera.shifts,
         "response": camera.response,
+        **newer,
         "alignment": camera.alignment.model_dump(exclude_defaults=True) or None,
     }
     images: dict[str, Any] = masks | camera.sensor.images
@@ -123,6 +132,10 @@ def _camera(fields: CameraFile, path: Path) -> dict[str, Any]:
     for key, listed in (("shifts", fields.shifts), ("response", fields.response)):
         if listed is not None and (len(listed) != bands or not any(listed)):
             raise CassiError(f"`{key}` needs one value for each of the {bands} bands, not all 0.")
+    if fields.centroids is not None and len(fields.centroids) != bands:
+        raise CassiError(f"`centroids` needs one value for each of the {bands} bands.")
+    if 2 * fields.margin >= min(masks[0].shape[-2:]):
+        raise CassiError(f"a `margin` of {fields.margin} leaves nothing of the mask. Give a smaller one.")
     if len(shots) > 1 and fields.operator == SINGLE_DISPERSER:
         raise CassiError('it lists several masks. For one mask per shot, add operator = "multi-shot".')
     if any(mask.shape != masks[0].shape for mask in masks):
@@ -143,5 +156,6 @@ def _camera(fields: CameraFile, path: Path) -> dict[str, Any]:
         "sensor": Sensor(**images, **sensor),
         "noise": Noise.parse(fields.noise) if fields.noise else None,
         "kind": fields.operator,
+        **fields.model_dump(include=set(_VERSION_2)),
         "files": (path, *(file for source in read for file in files_of(source))),
     }

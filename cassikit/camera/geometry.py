@@ -42,9 +42,9 @@ class Geometry:
     prefix: str = "--"
 
     def __post_init__(self) -> None:
-        self._listed = self._read_wavelengths()
-        if self.bands is None and self._listed:
-            self.bands = len(self._listed)
+        self.listed = self._read_wavelengths()
+        if self.bands is None and self.listed:
+            self.bands = len(self.listed)
 
     def of(self, mask: Mask, name: str) -> dict[str, Any]:
         """The fields of a `Camera` with this mask."""
@@ -76,11 +76,11 @@ class Geometry:
 
     def per_band(self, bands: int, stored: Sequence[float] | None = None) -> tuple[float, ...]:
         """One wavelength for each band: as given, as `stored` in a file, or by default."""
-        if self._listed:
-            if len(self._listed) != bands:
-                count = len(self._listed)
+        if self.listed:
+            if len(self.listed) != bands:
+                count = len(self.listed)
                 raise CassiError(f"{self.prefix}wavelengths lists {count} bands, not {bands}. Give one each.")
-            return self._listed
+            return self.listed
         if self.wavelengths is not None:
             first, last = map(float, str(self.wavelengths).split(":"))
             return self._checked(np.linspace(first, last, bands).tolist())

@@ -37,6 +37,10 @@ class Camera:
         response: the system's relative sensitivity in each band.
         kind: the name of a registered operator.
         files: the files that it was read from, which no output may replace.
+        margin: the width of the mask's rim, which only blur lights. The cube leaves it out.
+        lasers: the wavelengths at which the dispersion was measured.
+        centroids: how far each band's light lies from the band's own shift, in pixels, as under a line lamp.
+        reflectance: `response` is in the frame's units for a reflectance of 1, as a white target gave it.
     """
 
     mask: Floats
@@ -50,13 +54,17 @@ class Camera:
     noise: Noise | None = None
     kind: str = SINGLE_DISPERSER
     files: tuple[Path, ...] = ()
+    margin: int = 0
+    lasers: tuple[float, ...] | None = None
+    centroids: tuple[float, ...] | None = None
+    reflectance: bool = False
 
     def __post_init__(self) -> None:
         if self.direction not in DIRECTIONS:
             raise unknown("direction", self.direction, DIRECTIONS)
         # Arrays of any type will do, and are kept as the types that the fields name.
         object.__setattr__(self, "mask", np.asarray(self.mask, np.float32))
-        for name in ("wavelengths", "shifts", "response"):
+        for name in ("wavelengths", "shifts", "response", "lasers", "centroids"):
             if (values := vars(self)[name]) is not None:
                 object.__setattr__(self, name, tuple(map(float, values)))
 
@@ -74,9 +82,27 @@ class Camera:
         return len(self.wavelengths)
 
     @property
-    def band_shifts(self) -> tuple[float, ...]:
-        """How far each band moves along the dispersion, in pixels."""
+    def size(self) -> tuple[int, int]:
+        """The mask's rows and columns, less its margin."""
+        return self.mask.shape[-2] - 2 * self.margin, self.mask.shape[-1] - 2 * self.margin
+
+    @property
+    def axis(self) -> int:
+        """The axis of an image along which the bands move."""
+        return 0 if DIRECTIONS[self.direction][0] else 1
+
+    @property
+    def nominal_shifts(self) -> tuple[float, ...]:
+        """How far each band's own wavelength moves along the dispersion, in pixels."""
         return self.shifts or tuple(self.step * band for band in range(self.bands))
+
+    @property
+    def band_shifts(self) -> tuple[float, ...]:
+        """How far each band's light moves along the dispersion, in pixels."""
+        shifts = self.nominal_shifts
+        if self.centroids is None:
+            return shifts
+        return tuple(np.add(shifts, self.centroids).clip(0, max(shifts)).tolist())
 
     @property
     def lag(self) -> int:
@@ -96,21 +122,32 @@ class Camera:
 
     def along_rows(self, image: Image) -> Image:
         """An image, transposed if need be so that the dispersion runs along its rows. It undoes itself."""
-        return image.swapaxes(-1, -2) if DIRECTIONS[self.direction][0] else image
+        return image if self.axis else image.swapaxes(-1, -2)
 
     @cached_property
     def frame_shape(self) -> tuple[int, int]:
         """The size of a frame that holds all the light."""
         return replace(self, alignment=Alignment(), response=None).operator().frame_shape
 
+    @property
+    def raw_shape(self) -> tuple[int, ...]:
+        """The size that a raw frame is expected to have."""
+        return next((image.shape for image in self.sensor.images.values()), self.frame_shape)
+
+    @cached_property
+    def aligned_masks(self) -> torch.Tensor:
+        """The mask after its alignment, as `(shots, 1 or B, H, W)`."""
+        mask = as_float_tensor(self.mask)
+        travel = torch.tensor(self.band_shifts)[:, None] * torch.tensor(DIRECTIONS[self.direction])
+        return self.alignment.apply(mask[(None,) * (4 - mask.ndim)], travel)
+
     def operator(
         self, frame_shape: tuple[int, int] | None = None, valid: ArrayLike | None = None
     ) -> Operator:
         """The camera as a linear operator, by default onto a frame of the full dispersed size."""
-        mask = as_float_tensor(self.mask)
-        travel = torch.tensor(self.band_shifts)[:, None] * torch.tensor(DIRECTIONS[self.direction])
-        masks = self.alignment.apply(mask[(None,) * (4 - mask.ndim)], travel)
-        shared: dict[str, Any] = {"step": self.step, "direction": self.direction, "shifts": self.shifts}
+        mask, masks = self.mask, self.aligned_masks.clone()
+        shifts = self.band_shifts if self.centroids else self.shifts
+        shared: dict[str, Any] = {"step": self.step, "direction": self.direction, "shifts": shifts}
         if self.kind == SINGLE_DISPERSER:
             return SingleDisperser(
                 masks if mask.ndim == 4 else masks[0].squeeze(0),

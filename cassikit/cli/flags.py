@@ -18,6 +18,9 @@ Camera = Annotated[Path | None, Option(metavar="FILE", help="A camera.toml: mask
 Wavelengths = Annotated[
     str | None, Option(metavar="FIRST:LAST|FILE", help="In nm. Default: the field's 28, or 450:650.")
 ]
+WhiteReflectance = Annotated[
+    str | None, Option(metavar="R|FILE", help="The white target's: a number, or nm and values. Default: 1.")
+]
 Noise = Annotated[str | None, Option(metavar="gaussian:SIGMA|shot:BITS", help="Sensor noise to simulate.")]
 Data = Annotated[
     Path | None,

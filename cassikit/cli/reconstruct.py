@@ -2,20 +2,45 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import fmean
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
 import cassikit as ck
-from cassikit.cli.flags import CameraFlags, Force, MethodFlags, RuntimeFlags, Seed, with_flags
+from cassikit.cli.flags import (
+    Force,
+    GeometryFlags,
+    MethodFlags,
+    RuntimeFlags,
+    Seed,
+    WhiteReflectance,
+    with_flags,
+)
 
 OUT = "The cube: .npy, .mat, .h5, .tif or .hdr. For several frames, a folder, or a name to add theirs to."
 
 
 @dataclass
 class Flags:
-    frame: Annotated[list[str], Argument(metavar="FRAME...", help="FILE:NAME picks a variable.")]
+    frame: Annotated[
+        list[str], Argument(metavar="FRAME...", help="Frames, or stacks. FILE:NAME picks a variable.")
+    ]
     out: Annotated[Path, Option(metavar="FILE", help=OUT)]
+    mask: Annotated[
+        list[str] | None, Option(metavar="FILE", help="The coded aperture. For shots, once for each frame.")
+    ] = None
+    camera: Annotated[
+        list[Path] | None, Option(metavar="FILE", help="A camera.toml. For shots, once for each frame.")
+    ] = None
+    white: Annotated[
+        list[str] | None, Option(metavar="FRAME", help="A white target's frame, once for each camera.")
+    ] = None
+    white_reflectance: WhiteReflectance = None
+    side: Annotated[str | None, Option(metavar="IMAGE", help="A grey or RGB image of the same scene.")] = None
+    side_response: Annotated[
+        str | None, Option(metavar="FILE", help="Its curves: nm, then each channel. Default: estimated.")
+    ] = None
     calibrate: Annotated[
         bool | None,
         Option(help="Refine the camera from the frames, or never. Default: if it is clearly off."),
@@ -30,9 +55,13 @@ class Flags:
     force: Force = False
 
 
-@with_flags(Flags, CameraFlags, MethodFlags, RuntimeFlags)
+@with_flags(Flags, GeometryFlags, MethodFlags, RuntimeFlags)
 def command(**flags: Any) -> None:
     """Turn frames into cubes, each with an sRGB preview beside it."""
+    scores = []
     for result in ck.reconstruct(**flags, stream=True):
-        print(result.path if result.score is None else f"{result.path}\theld-out score {result.score:.2f} dB")
+        scores += [] if result.score is None else [result.score]
+        if result.path:
+            print(f"{result.path}\theld-out score {fmean(scores):.2f} dB" if scores else result.path)
+            scores.clear()
         del result  # Or two cubes would be in memory at once.

@@ -13,6 +13,7 @@ from cassikit.errors import CassiError
 from cassikit.files import envi
 from cassikit.files.atomic import atomic
 from cassikit.files.outputs import Output, check_suffix, claim
+from cassikit.files.series import series_writer
 from cassikit.files.sources import PathLike, Source, label, load, sigma_of
 from cassikit.files.stored import FIRST, LAST, Stored, full_range, times
 from cassikit.files.writers import WRITERS, provenance_text
@@ -185,11 +186,11 @@ def write(
     provenance: Mapping[str, str] | None = None,
     force: bool = False,
 ) -> None:
-    """Write an image or a cube as float32. If the write fails, an earlier file stays whole.
+    """Write an image, a cube or a time series as float32. If the write fails, an earlier file stays whole.
 
     Args:
         path: the file, whose suffix names the format.
-        array: `(H, W)` or `(H, W, B)`.
+        array: `(H, W)`, `(H, W, B)`, or a time series, `(T, H, W, B)`.
         wavelengths: one per band, in nm. Every format but `.npy` keeps them.
         provenance: what made the cube, such as its `camera`, `method`, `weights` and `version`. Every format
             but `.npy` keeps it, for `read_provenance`. Of an absolute path, only the last name is kept.
@@ -205,14 +206,24 @@ def write(
     """
     outputs = array_files(path)
     values = np.asarray(array, dtype=np.float32)
-    if values.ndim not in (2, 3):
-        raise CassiError(f"Cannot write shape {values.shape} to {path}. Give (H, W) or (H, W, B).")
+    if values.ndim not in (2, 3, 4):
+        raise CassiError(
+            f"Cannot write shape {values.shape} to {path}. Give (H, W), (H, W, B) or (T, H, W, B)."
+        )
     listed = None if wavelengths is None else [float(wavelength) for wavelength in wavelengths]
-    if listed is not None and values.shape[2:] != (len(listed),):
+    if listed is not None and values.shape[2:][-1:] != (len(listed),):
         raise CassiError(
             f"{len(listed)} wavelengths do not fit a {times(values.shape)} array. Give (H, W, B), "
             "and one wavelength per band."
         )
+    if values.ndim == 4:
+        with (
+            claim(outputs, force=force),
+            series_writer(Path(path), values.shape, listed, provenance) as append,
+        ):
+            for cube in values:
+                append(cube)
+        return
     with claim(outputs, force=force), atomic(path) as scratch:
         WRITERS[Path(path).suffix.lower()](scratch, values, listed, provenance_text(provenance))
 

@@ -18,9 +18,10 @@ IMAGE_SUFFIXES = (".png", ".bmp", ".pgm", ".jpg", ".jpeg", *TIFF_SUFFIXES)
 _LAST_NUMBER = re.compile(r"(.*?)(\d+(?:\.\d+)?)(\D*)")
 
 
-def read_image(path: Path) -> Stored:
+def read_image(path: Path, colour: bool = False) -> Stored:
+    """With `colour`, a picture keeps its red, green and blue channels."""
     if path.suffix.lower() in TIFF_SUFFIXES:
-        return read_tiff(path)
+        return read_tiff(path, colour)
     from PIL import ExifTags, Image
 
     white = None
@@ -40,7 +41,9 @@ def read_image(path: Path) -> Stored:
             values = np.rint(np.asarray(image) * (white / stretched)).astype(np.uint16)
         else:
             values = np.asarray(image.convert("RGB") if image.mode in ("P", "CMYK") else image)
-    return Stored(upright(grey(values, path) if values.ndim == 3 else values, orientation, path), white=white)
+    if values.ndim == 3:
+        values = values[..., :3] if colour and values.shape[2] >= 3 else grey(values, path)
+    return Stored(upright(values, orientation, path), white=white)
 
 
 def read_palette_indices(path: Path) -> NDArray[np.uint8] | None:

@@ -2,13 +2,13 @@
 
 import json
 import os
-from collections.abc import Collection
-from dataclasses import replace
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from cassikit.errors import CassiError
 from cassikit.files import envi, matlab, variables
@@ -28,7 +28,21 @@ _NAMED = {
     ".hdf": variables.read_hdf5,
 }
 SUFFIXES = (".npy", *_NAMED, ".hdr", *IMAGE_SUFFIXES)
+_MOST_CHANNELS = 9
 _AXES = {"bands-first": FIRST, "bands-last": LAST}
+
+
+@dataclass(frozen=True)
+class Page:
+    """One frame of a stack, counted from 0, which is read each time that it is needed."""
+
+    stack: Source
+    number: int
+    read: Callable[[int], NDArray[Any]]
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        with reading(path_of(self.stack) or Path()):
+            return np.asarray(self.read(self.number), dtype)
 
 
 def path_of(source: object) -> Path | None:
@@ -38,6 +52,8 @@ def path_of(source: object) -> Path | None:
 
 def label(source: object, role: str) -> str:
     """How a message starts when it speaks of this source."""
+    if isinstance(source, Page):
+        return f"The {role} {source.number + 1} of {source.stack if path_of(source.stack) else 'the stack'}"
     return f"The {role} {source}" if path_of(source) else f"The {role}"
 
 
@@ -96,6 +112,20 @@ def load(source: Source, role: str, ranks: Collection[int], series: bool = False
     return replace(stored, values=values)
 
 
+def load_picture(source: Source, role: str) -> NDArray[Any]:
+    """A grey or colour image as `(channels, H, W)`. Channels that are all alike count as one."""
+    values = _open(source, (2, 3), colour=True).values if isinstance(source, str | os.PathLike) else source
+    values = np.atleast_3d(load(values, role, (2, 3)).values)
+    channels = values if values.shape[0] < values.shape[2] else np.moveaxis(values, 2, 0)
+    if len(channels) > _MOST_CHANNELS:
+        raise CassiError(
+            f"{label(source, role)} has shape {times(values.shape)}. Give a grey or colour image."
+        )
+    if len(channels) == 4 and np.all(channels[3] == channels[3, 0, 0]):  # An opaque alpha channel.
+        channels = channels[:3]
+    return channels[:1] if (channels == channels[0]).all() else channels
+
+
 def read_provenance(path: PathLike) -> dict[str, str]:
     """Read what made a cube, without reading the cube.
 
@@ -114,7 +144,7 @@ def read_provenance(path: PathLike) -> dict[str, str]:
         >>> read_provenance("made.h5")
         {'camera': 'camera.toml'}
     """
-    file = _existing(path)[0]
+    file = existing(path)[0]
     with reading(file):
         text = _provenance_text(file)
     try:
@@ -146,7 +176,8 @@ def _provenance_text(path: Path) -> Any:
     return envi.envi_provenance(headers[0]) if headers else None
 
 
-def _existing(source: PathLike) -> tuple[Path, list[str]]:
+def existing(source: PathLike) -> tuple[Path, list[str]]:
+    """A source's file, which must exist, and its tags."""
     path, tags = _split(source)
     with reading(path):
         if not path.exists():
@@ -164,8 +195,8 @@ def _split(source: PathLike) -> tuple[Path, list[str]]:
     return Path(text), []
 
 
-def _open(source: PathLike, ranks: Collection[int]) -> Stored:
-    path, tags = _existing(source)
+def _open(source: PathLike, ranks: Collection[int], colour: bool = False) -> Stored:
+    path, tags = existing(source)
     axis = _AXES[tags.pop()] if tags and tags[-1] in _AXES else None
     name, suffix = ":".join(tags) or None, path.suffix.lower()
     with reading(path):
@@ -178,7 +209,7 @@ def _open(source: PathLike, ranks: Collection[int]) -> Stored:
         elif suffix == ".npy":
             stored = variables.read_npy(path)
         elif suffix in IMAGE_SUFFIXES:
-            stored = read_image(path)
+            stored = read_image(path, colour)
         elif suffix in TEXT_SUFFIXES:
             stored = read_text(path)
         elif suffix == ".hdr":

@@ -16,7 +16,8 @@ TEXT_SUFFIXES = (".csv", ".tsv", ".txt")
 _GROUPED = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 
 
-def read_text(path: Path) -> Stored:
+def read_text(path: Path, titled: bool = False) -> Stored:
+    """`titled` says that a header is expected, and needs no warning."""
     rows, delimiter, typical = _cells(path)
     width = len(rows.get(typical, []))
     data = [line for line, cells in rows.items() if _is_data(cells, width)]
@@ -32,7 +33,7 @@ def read_text(path: Path) -> Stored:
         lines = lines[1:]
     elif _counts(top):
         logger.warning("%s: line %d counts up like a header, but is read as pixels.", path, lines[0])
-    if skipped := sorted(set(rows) - set(lines)):
+    if (skipped := sorted(set(rows) - set(lines))) and not titled:
         logger.warning(
             "%s: passing over line %s as a title, header or note.", path, ", ".join(map(str, skipped))
         )

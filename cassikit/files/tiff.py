@@ -2,6 +2,7 @@
 
 import logging
 from collections import defaultdict
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
@@ -21,24 +22,64 @@ _READABLE = ("MINISBLACK", "MINISWHITE", "RGB", "PALETTE", "MASK", "LINEAR_RAW")
 _ALPHAS = (1, 2)
 
 
-def read_tiff(path: Path) -> Stored:
+def read_tiff(path: Path, colour: bool = False) -> Stored:
+    """With `colour`, a picture keeps its channels."""
     import tifffile
 
     with tifffile.TiffFile(path) as file:
-        images = [part for part in file.series if not (part.keyframe.is_reduced or part.keyframe.is_mask)]
-        series = (images or file.series)[0]
-        # Some programs write each band as a series of its own.
-        parts = [part for part in images if part.shape == series.shape]
-        if others := {times(part.shape) for part in images if part.shape != series.shape}:
-            logger.warning("%s: its images of %s are left out.", path, " and ".join(sorted(others)))
+        parts = _parts(file, path)
+        series = parts[0]
         mapped = len(parts) == 1 and is_series(series.shape) and series.dataoffset is not None
         check_claimed_size(series.shape if len(parts) == 1 else (len(parts), *series.shape), path, mapped)
         values, axes = series.asarray(out="memmap" if mapped else None), series.axes
         if len(parts) > 1:
             values, axes = np.stack([part.asarray() for part in parts]), "I" + axes
-        page, imagej = series.keyframe, file.imagej_metadata or {}
-        tags = {tag.name: tag.value for tag in page.tags if "Offsets" not in tag.name}
-        notes = (file.shaped_metadata or [{}])[0]
+        return _decoded(values, axes, file, series.keyframe, path, colour)
+
+
+def tiff_pages(path: Path) -> tuple[int, Callable[[int], NDArray[Any]]] | None:
+    """How many frames a stack has, and a function that reads one. `None` if it is no stack."""
+    import tifffile
+
+    with tifffile.TiffFile(path) as file:
+        if "wavelengths" in (file.shaped_metadata or [{}])[0]:  # It is a cube.
+            return None
+        parts = _parts(file, path, quiet=True)
+        page = parts[0].keyframe
+        each = parts[0].size // page.size
+        if sum(side > 1 for side in (len(parts), *parts[0].shape[: -page.ndim])) != 1:
+            return None
+        check_claimed_size(page.shape, path)
+        start = parts[0].dataoffset if len(parts) == 1 else None
+
+    def read(number: int) -> NDArray[Any]:
+        with file:  # It keeps the list of its pages.
+            file.filehandle.open()
+            if start is None:
+                values = parts[number // each].asarray(key=number % each)
+            else:  # ImageJ's largest stacks list only their first page.
+                file.filehandle.seek(start + number * page.nbytes)
+                values = file.filehandle.read_array(file.byteorder + page.dtype.char, page.size)
+            return _decoded(values.reshape(page.shape), page.axes, file, page, path).values
+
+    return each * len(parts), read
+
+
+def _parts(file: Any, path: Path, quiet: bool = False) -> list[Any]:
+    """The file's images of one size. Some programs write each band as a series of its own."""
+    images = [part for part in file.series if not (part.keyframe.is_reduced or part.keyframe.is_mask)]
+    first = (images or file.series)[0]
+    if (others := {times(part.shape) for part in images if part.shape != first.shape}) and not quiet:
+        logger.warning("%s: its images of %s are left out.", path, " and ".join(sorted(others)))
+    return [part for part in images if part.shape == first.shape] or [first]
+
+
+def _decoded(
+    values: NDArray[Any], axes: str, file: Any, page: Any, path: Path, colour: bool = False
+) -> Stored:
+    """The samples as the tags say to read them."""
+    imagej, notes = file.imagej_metadata or {}, (file.shaped_metadata or [{}])[0]
+    tags = {tag.name: tag.value for tag in page.tags if "Offsets" not in tag.name}
     gdal = _gdal_items(tags.get("GDAL_METADATA"))
     photometric = _photometric(page, path, is_imagej=bool(imagej))
     for curve in ("GrayResponseCurve", "TransferFunction"):
@@ -54,7 +95,7 @@ def read_tiff(path: Path) -> Stored:
         values = without_alpha(values, [sample for sample, kind in extras if kind in _ALPHAS], path)
         # GDAL marks the first three of any number of bands as RGB.
         is_picture = photometric == "RGB" and values.shape[-1] == 3 and not _has_wavelengths(gdal)
-        if is_picture or values.shape[-1] == 1:
+        if (is_picture and not colour) or values.shape[-1] == 1:
             values, axes = grey(values, path), axes[:-1]
     if photometric == "PALETTE":
         values, white = grey((tags["ColorMap"].T >> 8).astype(np.uint8)[values], path), None

@@ -53,7 +53,8 @@ def read_hdf5(path: Path, name: str | None, ranks: Collection[int], from_matlab:
     import h5py
 
     shapes: dict[str, tuple[int, ...]] = {}
-    items, minor, mapped, loaded = {}, [], [], []
+    items, minor, loaded = {}, [], []
+    mapped: list[str] = []
 
     def reversed_axes(item: Any) -> bool:
         return from_matlab or "MATLAB_class" in item.attrs
@@ -104,6 +105,39 @@ def read_hdf5(path: Path, name: str | None, ranks: Collection[int], from_matlab:
             if is_list and stored.values.ndim >= 3 and not stored.wavelengths:
                 stored = replace(stored, wavelengths=stated_wavelengths(np.ravel(value), None, None, path))
     return stored
+
+
+def hdf5_pages(
+    path: Path, name: str | None
+) -> tuple[tuple[int, ...], bool, Callable[[Any], NDArray[Any]]] | None:
+    """A stack of frames: its shape, whether MATLAB wrote it, and a function that reads a part by its index.
+
+    It is the named array of three axes, or the only one in a file that holds no image.
+    """
+    import h5py
+
+    found: dict[str, tuple[int, ...]] = {}
+
+    def visit(key: str, item: Any) -> None:
+        is_numeric = isinstance(item, h5py.Dataset) and item.dtype.kind in "biuf"
+        if is_numeric and sum(side > 1 for side in item.shape or ()) >= 2:
+            found[key] = item.shape
+
+    with h5py.File(path, "r") as file:
+        file.visititems(visit)
+        key = name.lstrip("/") if name else next(iter(found)) if len(found) == 1 else ""
+        if len(found.get(key, ())) != 3 or (not name and "wavelengths" in file):
+            return None
+        attributes = dict(file[key].attrs)
+    from_matlab = path.suffix.lower() == ".mat" or "MATLAB_class" in attributes
+
+    def read(index: tuple[Any, ...]) -> NDArray[Any]:
+        with h5py.File(path, "r") as file:
+            values = file[key][index[::-1]].T if from_matlab else file[key][index]
+        gain, offset, fill = ((key, attributes.get(key)) for key in _CONVERSIONS)
+        return physical(values, path, gain, offset, fill)
+
+    return found[key][:: -1 if from_matlab else 1], from_matlab, read
 
 
 def _matlab_class(item: Any) -> str:

@@ -1,39 +1,40 @@
 """The way from raw frames to cubes on disk."""
 
-import hashlib
-import logging
 import math
-from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import nullcontext
+from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import accumulate
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
+import torch
 from torch import Tensor
 
-from cassikit import __version__, kernels
+from cassikit import kernels
 from cassikit.calibration.holdout import held_out_score
-from cassikit.calibration.offsets import cleaned
-from cassikit.calibration.refine import fit_camera, overrule_if_clear, read_series
+from cassikit.calibration.refine import fit_camera, overrule_if_clear
+from cassikit.calibration.screening import read_series
 from cassikit.camera.capture import Capture, read_capture
-from cassikit.camera.model import Camera
+from cassikit.camera.model import SINGLE_DISPERSER, Camera
+from cassikit.camera.shots import on_one_grid
+from cassikit.camera.side import SideImage
 from cassikit.errors import CassiError
-from cassikit.files.arrays import Floats, array_files, check_finite, read_image, write
-from cassikit.files.atomic import atomic
-from cassikit.files.outputs import Output, claim, discard
-from cassikit.files.sources import PathLike, Source, label, path_of, sigma_path
+from cassikit.files.arrays import Floats, check_finite
+from cassikit.files.outputs import claim
+from cassikit.files.series import check_series
+from cassikit.files.sources import PathLike, Source
+from cassikit.files.stacks import frames_in
 from cassikit.methods.method import Method
 from cassikit.methods.selection import Name, Selection
 from cassikit.operators.base import Operator
-from cassikit.pictures.colour import to_srgb
-from cassikit.progress import track
+from cassikit.operators.stack import Stack
+from cassikit.progress import progress_bar
 from cassikit.runtime.distributed import share
 from cassikit.runtime.runner import Runner, Runtime
-
-logger = logging.getLogger(__name__)
+from cassikit.tasks.measurement import Measurement
+from cassikit.tasks.results import output_paths, outputs_of, provenance, saving
 
 #: Up to this many voxels, plain torch is done before the fused kernels would have loaded.
 SMALL_JOB = 2**18
@@ -42,10 +43,16 @@ OUT_OF_SCALE = 30
 
 
 class Reconstruction(NamedTuple):
-    """An `(H, W, B)` cube, the camera as it was used, any held-out score, and the file written.
+    """One cube, and how it was made.
 
-    `black_level` is what was found in the frame and taken out of it, in the frame's units. `sigma` is each
-    value's standard deviation, if it was asked for.
+    Attributes:
+        cube: `(H, W, B)`.
+        camera: the camera as it was used. Of several shots, the first one's.
+        score: the held-out score, if it was asked for.
+        path: the file that was written. That of a time series comes with its last cube.
+        black_level: what was found in the frame and taken out of it, in the frame's units.
+        sigma: each value's standard deviation, if it was asked for.
+        time: the frame's place in its stack, from 0, if it came from one.
     """
 
     cube: Floats
@@ -54,6 +61,15 @@ class Reconstruction(NamedTuple):
     path: Path | None
     black_level: float
     sigma: Floats | None = None
+    time: int | None = None
+
+
+class _Shot(NamedTuple):
+    """One camera, all its frames, and those of them that have been read, by index."""
+
+    camera: Camera
+    frames: list[Source]
+    read: dict[int, Capture]
 
 
 @dataclass
@@ -61,15 +77,18 @@ class Pipeline:
     """Reconstructs any number of one camera's frames with one loaded method.
 
     Attributes:
+        camera: the camera, or one for each frame if the frames are shots of one scene.
         method: a selection or a loaded method. By default, the best that fits the camera.
         calibrate: `True` refines the camera from the frames together, and `False` trusts it. By default it
             is corrected only if the frames, taken together, clearly disagree with it.
         score: also give each frame's held-out score, which takes a second reconstruction.
         force: replace files that are in the way, and go on with frames that would be refused.
         uncertainty: also give each value's standard deviation.
+        side: a grey or colour image of the scene, from a second camera.
+        side_response: a table of wavelengths, and of the sensitivity of each of its channels.
     """
 
-    camera: Camera
+    camera: Camera | Sequence[Camera]
     method: Name | Selection | Method = field(default_factory=Selection)
     calibrate: bool | None = None
     score: bool = False
@@ -77,72 +96,136 @@ class Pipeline:
     runtime: Runtime = field(default_factory=Runtime)
     seed: int = 0
     uncertainty: bool = False
+    side: Source | None = None
+    side_response: Source | None = None
 
     def run(self, frames: Sequence[Source], out: PathLike | None = None) -> Iterator[Reconstruction]:
         """Check every frame and output, then yield the cubes one by one, each written before the next starts.
 
-        With several frames, `out` is a folder, or a name to which each frame's own is added. Processes that
-        `torchrun` starts share out the frames that are to be written.
+        With several frames, `out` is a folder, or a name to which each frame's own is added. A stack of frames
+        goes to one file. Processes that `torchrun` starts share out the files that are to be written.
         """
-        paths = [None] * len(frames) if out is None else output_paths(frames, Path(out))
-        outputs = [
-            file
-            for frame, path in zip(frames, paths, strict=True)
-            if path
-            for file in _files(frame, path, out, self.uncertainty)
-        ]
-        with claim(outputs, [*frames, *self.camera.files], self.force):
-            camera, pooled = read_series(frames, self.camera, self.force)
-            runner = self.runtime.runner(Selection.of(self.method).load_for(camera.operator()))
+        cameras = on_one_grid([self.camera] if isinstance(self.camera, Camera) else self.camera)
+        jobs = _jobs(frames, cameras)
+        side = self._read_side(cameras[0], sum(len(job[0]) for job in jobs))
+        paths = [None] * len(jobs) if out is None else output_paths(frames[: len(jobs)], Path(out))
+        outputs = []
+        for job, path in zip(jobs, paths, strict=True):
+            if path:
+                outputs += outputs_of(job[0][0], path, path == Path(out or ""), self.uncertainty)
+            if path and len(job[0]) > 1:
+                check_series(path, (len(job[0]), *cameras[0].size, cameras[0].bands))
+        inputs = [*frames, self.side, self.side_response, *(file for each in cameras for file in each.files)]
+        with claim(outputs, inputs, self.force):
+            shots = []
+            for number, camera in enumerate(cameras):
+                sources = [frame for job in jobs for frame in job[number]]
+                placed, pooled = read_series(sources, camera, self.force)
+                shots.append(_Shot(placed, sources, pooled))
+            runner = self.runtime.runner(
+                Selection.of(self.method).load_for(_like([shot.camera for shot in shots], side))
+            )
             runner.method.check_request(runner.effort, self.uncertainty)
             if self.calibrate is not False:
-                camera = fit_camera(list(pooled.values()), camera, always=bool(self.calibrate))
-            voxels = len(frames) * camera.bands * math.prod(camera.mask.shape[-2:])
-            mode = kernels.disabled if voxels <= SMALL_JOB else nullcontext
-            indices = range(len(frames)) if out is None else share(range(len(frames)))
-            for index in track(indices, "Reconstructing"):
-                capture, own = pooled.pop(index, None) or read_capture(frames[index], camera), camera
-                if self.calibrate is None and len(frames) > 1:
-                    own = overrule_if_clear(capture, camera)
-                with mode():
-                    result = self._reconstruct(capture, own, runner, paths[index])
-                yield result
-                del result  # A large cube is freed before the next one is made.
+                fit = partial(fit_camera, always=bool(self.calibrate))
+                shots = [shot._replace(camera=fit(list(shot.read.values()), shot.camera)) for shot in shots]
+            starts = [0, *accumulate(len(job[0]) for job in jobs)]
+            numbers = range(len(jobs)) if out is None else share(range(len(jobs)))
+            with progress_bar() as bar:
+                task = bar.add_task("Reconstructing", total=sum(len(jobs[number][0]) for number in numbers))
+                for number in numbers:
+                    for result in self._file(
+                        shots, range(*starts[number : number + 2]), side, runner, paths[number]
+                    ):
+                        bar.advance(task)
+                        yield result
+                        del result  # A large cube is freed before the next one is made.
 
-    def _reconstruct(
-        self, capture: Capture, camera: Camera, runner: Runner, path: Path | None
-    ) -> Reconstruction:
-        capture, black_level = cleaned(capture, camera)
-        y, operator = capture.frame[None], capture.operator(camera)
+    def _read_side(self, camera: Camera, count: int) -> SideImage | None:
+        if self.side is None:
+            if self.side_response is not None:
+                raise CassiError("--side-response describes a side image. Give that too, as --side.")
+            return None
+        if count > 1:
+            raise CassiError(f"--side shows one scene, but {count} were given. Reconstruct one at a time.")
+        if camera.kind != SINGLE_DISPERSER:
+            raise CassiError(f"--side needs a single disperser, not a {camera.kind}.")
+        return SideImage.read(self.side, self.side_response, camera)
+
+    def _file(
+        self,
+        shots: Sequence[_Shot],
+        indices: range,
+        side: SideImage | None,
+        runner: Runner,
+        path: Path | None,
+    ) -> Iterator[Reconstruction]:
+        """The cubes of these frames, which go to one file."""
+        cameras = [shot.camera for shot in shots]
+        voxels = len(shots[0].frames) * len(shots) * cameras[0].bands * math.prod(cameras[0].size)
+        mode = kernels.disabled if voxels <= SMALL_JOB else nullcontext
+        made_by = provenance(cameras, runner, self.side)
+        with ExitStack() as file:
+            save = path and file.enter_context(saving(path, len(indices), cameras[0], made_by))
+            for index in indices:
+                with mode():
+                    result = self._reconstruct(self._measure(shots, index), side, runner)
+                if save:
+                    save(result.cube, result.sigma)
+                if index == indices[-1]:
+                    file.close()
+                    result = result._replace(path=path)
+                yield result._replace(time=index - indices[0] if len(indices) > 1 else None)
+                del result
+
+    def _measure(self, shots: Sequence[_Shot], index: int) -> Measurement:
+        captures = [
+            shot.read.pop(index, None) or read_capture(shot.frames[index], shot.camera) for shot in shots
+        ]
+        cameras = [shot.camera for shot in shots]
+        if self.calibrate is None and len(shots[0].frames) > 1:
+            cameras = list(map(overrule_if_clear, captures, cameras))
+        return Measurement.of(captures, cameras)
+
+    def _reconstruct(self, measured: Measurement, side: SideImage | None, runner: Runner) -> Reconstruction:
         run = partial(runner, unknown_units=True)
+        if side is not None:
+            measured = measured.with_side(side, run(*measured.exposures[0])[0])
+        y, operator = measured.joined()
         score = held_out_score(run, y, operator, self.seed) if self.score else None
         estimate, sigma = run(y, operator, with_sigma=self.uncertainty), None
         if self.uncertainty:
-            estimate, sigma = estimate[0], estimate[1, 0].permute(1, 2, 0).numpy()
-        cube, name = estimate[0].permute(1, 2, 0).numpy(), f"The cube from {runner.method.name}"
+            estimate, sigma = estimate[0], measured.on_sensor(estimate[1, 0], smooth=True)
+        cube, name = measured.on_sensor(estimate[0]), f"The cube from {runner.method.name}"
         check_finite(cube, name, "Try --precision fp32, or another --method.")
         if not self.force:
-            _check_scale(estimate, y, operator, name)
-        if path is not None:
-            made_by = provenance(camera, runner)
-            if sigma is None and not all(map(discard, _sigma_files(path))):
-                logger.warning("%s is not the σ of this cube. Delete it.", sigma_path(path))
-            write(path, cube, camera.wavelengths, provenance=made_by)
-            if sigma is not None:
-                write(sigma_path(path), sigma, camera.wavelengths, provenance=made_by)
-            _write_preview(preview_path(path), cube, camera)
-        return Reconstruction(cube, camera, score, path, black_level, sigma)
+            _check_scale(estimate, *measured.exposures[0], name)
+        return Reconstruction(cube, measured.camera, score, None, measured.black_level, sigma)
 
 
-def provenance(camera: Camera, runner: Runner) -> dict[str, str]:
-    """What makes a cube, as its file records it."""
-    return {
-        "camera": camera.files[0].name if camera.files else "given as arrays",
-        "method": runner.method.name,
-        "weights": runner.method.weights_sha256 or "none",
-        "effort": runner.effort,
-        "version": __version__,
-    }
+def _jobs(frames: Sequence[Source], cameras: Sequence[Camera]) -> list[list[list[Source]]]:
+    """For each file that is to be written, each camera's frames in the order of time."""
+    if len(cameras) == 1:
+        return [[frames_in(frame, cameras[0].raw_shape)] for frame in frames]
+    if len(frames) != len(cameras):
+        raise CassiError(
+            f"{len(frames)} frames have {len(cameras)} cameras. Give one camera for all the frames or, if they "
+            "are shots of one scene, one for each."
+        )
+    stacks = [frames_in(frame, camera.raw_shape) for frame, camera in zip(frames, cameras, strict=True)]
+    if len(lengths := sorted(set(map(len, stacks)))) > 1:
+        raise CassiError(
+            f"The shots' stacks hold {lengths[0]} and {lengths[-1]} frames. Give as many in each."
+        )
+    return [stacks]
+
+
+def _like(cameras: Sequence[Camera], side: SideImage | None) -> Operator:
+    """An operator of the kind that the method is to get."""
+    shots = [camera.operator() for camera in cameras]
+    clear = Operator(torch.ones(shots[0].scene_shape), shots[0].bands)
+    exposures = shots if side is None else [*shots, clear]
+    return Stack(*exposures) if exposures[1:] else exposures[0]
 
 
 def _check_scale(cube: Tensor, y: Tensor, operator: Operator, name: str) -> None:
@@ -155,45 +238,3 @@ def _check_scale(cube: Tensor, y: Tensor, operator: Operator, name: str) -> None
             f"{name} is out of scale with its frame, by a factor of {most if most > 1 else summed:.2g}. "
             "Check the mask and the camera, or try another --method. Give --force to keep it."
         )
-
-
-def _files(frame: Source, path: Path, out: PathLike | None, with_sigma: bool) -> list[Output]:
-    """A frame's outputs. Its cube is known by the frame's values, so that no other frame's is replaced."""
-    digest = hashlib.sha256(np.ascontiguousarray(read_image(frame, "frame")).data).hexdigest()
-    cube = array_files(path, f"the cube of frame {digest[:12]}", named=path == Path(out or ""))
-    return [*cube, *(_sigma_files(path) if with_sigma else ()), Output(preview_path(path), "a preview")]
-
-
-def _sigma_files(cube: Path) -> list[Output]:
-    return array_files(sigma_path(cube), f"the σ of {cube.name}", named=False)
-
-
-def output_paths(frames: Sequence[Source], out: Path) -> list[Path]:
-    """Where each frame's cube goes."""
-    names = [_name(frame, number) for number, frame in enumerate(frames, 1)]
-    counts = Counter(name.lower() for name in names)
-    names = [
-        name if counts[name.lower()] == 1 else f"{name}-{number}" for number, name in enumerate(names, 1)
-    ]
-    if out.is_dir() or (len(frames) > 1 and not out.suffix):
-        paths = [out / f"{name}.npy" for name in names]
-    else:
-        paths = [out] if len(frames) == 1 else [out.with_stem(f"{out.stem}-{name}") for name in names]
-    if len(set(paths)) < len(paths):
-        raise CassiError(f"{label(frames[0], 'frame')} and the others have names too alike. Rename them.")
-    return paths
-
-
-def preview_path(path: Path) -> Path:
-    return path.with_suffix(".preview.png")
-
-
-def _name(frame: Source, number: int) -> str:
-    return path.stem if (path := path_of(frame)) else str(number)
-
-
-def _write_preview(path: Path, cube: Floats, camera: Camera) -> None:
-    from PIL import Image
-
-    with atomic(path) as scratch:
-        Image.fromarray(to_srgb(cube, camera.wavelengths)).save(scratch, compress_level=1)

@@ -1,30 +1,39 @@
 """`reconstruct`: frames in, cubes out."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import product
 from typing import Any
 
+import numpy as np
+
+from cassikit.calibration.white import Reflectance, with_white
 from cassikit.camera.capture import as_list, is_several
 from cassikit.camera.geometry import Wavelengths
 from cassikit.camera.model import Camera
 from cassikit.camera.options import CameraOptions
-from cassikit.files.sources import PathLike, Source
+from cassikit.errors import CassiError
+from cassikit.files.sources import PathLike, Source, path_of
 from cassikit.methods.method import Method
 from cassikit.methods.selection import Name, Selection
 from cassikit.methods.spec import Spec
 from cassikit.plugin.constructors import Factory
 from cassikit.runtime.runner import Runtime
-from cassikit.tasks.pipeline import Pipeline
+from cassikit.tasks.pipeline import Pipeline, Reconstruction
 
 
 def reconstruct(
     frame: Source | Sequence[Source],
-    mask: Source | None = None,
+    mask: Source | Sequence[Source] | None = None,
     *,
-    camera: PathLike | Camera | None = None,
+    camera: PathLike | Camera | Sequence[PathLike | Camera] | None = None,
     bands: int | None = None,
     step: float | None = None,
     direction: str | None = None,
     wavelengths: Wavelengths | None = None,
+    white: Source | Sequence[Source] | None = None,
+    white_reflectance: Reflectance | None = None,
+    side: Source | None = None,
+    side_response: Source | None = None,
     method: Name | Spec | Method | None = None,
     framework: str | Factory | None = None,
     denoiser: str | Factory | None = None,
@@ -52,13 +61,18 @@ def reconstruct(
     is logged as a warning.
 
     Args:
-        frame: a file or an array, or a list of one camera's frames.
+        frame: a file or an array, or a list of them. A stack of frames is a time series.
         mask: a file or array: `(H, W)`, `(H, W, B)` if it differs per band, or the field's shifted cube.
-        camera: a `camera.toml` or a `Camera`, in place of the mask and the four arguments below.
+        camera: a `camera.toml` or a `Camera`, in place of the mask and the four arguments below. With a
+            list of cameras or of masks, one for each frame, the frames are shots of one scene.
         bands: the band count. By default that of the mask or the wavelengths, or else 28.
         step: the shift from one band to the next, in pixels. By default 2.
         direction: the way that longer wavelengths move: `right` (the default), `left`, `down` or `up`.
         wavelengths: a list in nm, a file that holds one, or `"FIRST:LAST"`.
+        white: a frame of a white target, or one for each shot. The cube is then reflectance.
+        white_reflectance: the target's: a number, or a table of wavelengths and values. By default 1.
+        side: a grey or colour image of the scene from a second camera, at any exposure.
+        side_response: a table of wavelengths and of each channel's sensitivity. By default it is estimated.
         method: a registered name, a spec, or what `load` returned. By default, the best that fits the camera.
         framework: a registered framework or a class, in place of `method`.
         denoiser: a registered denoiser or a class, to go in that framework.
@@ -81,10 +95,12 @@ def reconstruct(
         score: also find each frame's held-out score, for a stream.
         stream: give an iterator of results, so that one cube is in memory at a time. Each has the `cube`, the
             `camera` as it was used, the `score`, the `path`, the `black_level` and the `sigma`.
+            A time series gives one for each frame.
 
     Returns:
-        The `(H, W, B)` float32 cube, in the frame's own units. With `uncertainty`, the pair of the cube and
-        its σ. A list of frames gives a list.
+        The `(H, W, B)` float32 cube, in the frame's own units, or as reflectance if there is a white. A time
+        series gives `(T, H, W, B)`. With `uncertainty`, it is the pair of that and its σ. A list of frames
+        gives a list, unless they are shots.
 
     Raises:
         CassiError: if a file cannot be read or is in the way, or a frame is ruined or does not fit the
@@ -97,14 +113,50 @@ def reconstruct(
         (16, 16, 28)
     """
     frames = as_list(frame)
-    made = CameraOptions(mask, camera, bands, step, direction, wavelengths).make(frame=frames[0])
     selection = Selection(method, framework, denoiser, stages, options or {}, weights)
     runtime = Runtime(device, precision, compile, tile, effort=effort)
-    sensing = made.with_sensor(black_level, keep_hot_pixels)
-    results = Pipeline(sensing, selection, calibrate, score, force, runtime, seed, uncertainty).run(
-        frames, out
+    # A list of images is one mask for each band, unless there are as many frames.
+    are_shots = isinstance(mask, list | tuple) and (
+        path_of(mask[0]) is not None or len(mask) == len(frames) > 1
     )
+    masks = as_list(mask) if mask is not None and are_shots else [mask]
+    named = list(camera) if isinstance(camera, list | tuple) else [camera]
+    cameras = [
+        CameraOptions(one_mask, one, bands, step, direction, wavelengths)
+        .make(frame=frames[0])
+        .with_sensor(black_level, keep_hot_pixels)
+        for one_mask, one in product(masks, named)
+    ]
+    whites = [None] * len(cameras) if white is None else as_list(white)
+    if len(whites) != len(cameras):
+        raise CassiError(f"{len(whites)} white frames have {len(cameras)} cameras. Give one for each camera.")
+    cameras = [
+        with_white(one, its_white, white_reflectance, calibrate is not False, force)
+        for one, its_white in zip(cameras, whites, strict=True)
+    ]
+    pipeline = Pipeline(
+        cameras, selection, calibrate, score, force, runtime, seed, uncertainty, side, side_response
+    )
+    results = pipeline.run(frames, out)
     if stream:
         return results
-    cubes = [(result.cube, result.sigma) if uncertainty else result.cube for result in results]
-    return cubes if is_several(frame) or not cubes else cubes[0]
+    cubes = _gathered(results)
+    return cubes if (is_several(frame) and len(cameras) == 1) or not cubes else cubes[0]
+
+
+def _gathered(results: Iterable[Reconstruction]) -> list[Any]:
+    """Each file's cube or time series, paired with its σ if it has one."""
+    files: list[list[Reconstruction]] = []
+    for result in results:
+        if not result.time:
+            files.append([])
+        files[-1].append(result)
+
+    def joined(arrays: list[Any]) -> Any:
+        return np.stack(arrays) if arrays[1:] else arrays[0]
+
+    pairs = [(joined([each.cube for each in file]), file) for file in files]
+    return [
+        cube if file[0].sigma is None else (cube, joined([each.sigma for each in file]))
+        for cube, file in pairs
+    ]

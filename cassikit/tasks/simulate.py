@@ -13,6 +13,7 @@ from cassikit.camera.geometry import Wavelengths
 from cassikit.camera.masks import read_mask
 from cassikit.camera.model import Camera
 from cassikit.camera.options import CameraOptions
+from cassikit.camera.straight import Straightening
 from cassikit.data.folder import CAVE_WAVELENGTHS, binned
 from cassikit.data.spectra import resampling_matrix
 from cassikit.errors import CassiError
@@ -88,17 +89,16 @@ def simulate(
     camera = (
         CameraOptions(mask, camera, bands, step, direction, wavelengths).make(size, seed).with_noise(noise)
     )
-    operator = camera.operator()
-    if size != operator.scene_shape:
-        ratio = scene.values.shape[0] / operator.scene_shape[0]
-        divides = ratio.is_integer() and scene.values.shape[1] == ratio * operator.scene_shape[1]
+    if size != (seen := _scene_size(camera)):
+        ratio = scene.values.shape[0] / seen[0]
+        divides = ratio.is_integer() and scene.values.shape[1] == ratio * seen[1]
         raise CassiError(
-            f"{name} is {times(size)} pixels, but the camera sees {times(operator.scene_shape)}. "
+            f"{name} is {times(size)} pixels, but the camera sees {times(seen)}. "
             + (f"Give --bin {ratio:g}." if divides else "Crop the cube or the mask to the other's size.")
         )
     with claim(outputs, [cube, *camera.files], force):
         planes = binned(_resampled(scene, camera.wavelengths, name), binning)
-        frames = operator(torch.from_numpy(np.require(planes, np.float32, ["C", "W"]))[None])
+        frames = _measured(planes, camera)
         if camera.noise:
             frames = camera.noise(frames, torch.Generator().manual_seed(seed))
         frame = camera.sensor.expose(frames[0].numpy())
@@ -110,12 +110,25 @@ def simulate(
     return frame
 
 
+def _measured(planes: Floats, camera: Camera) -> torch.Tensor:
+    """The frame of a `(B, H, W)` cube, whose edge goes on into the mask's margin."""
+    if camera.margin:
+        planes = np.pad(planes, [(0, 0), *[(camera.margin, camera.margin)] * 2], mode="edge")
+    straight, cube = Straightening.of([camera]), torch.from_numpy(np.require(planes, np.float32, ["C", "W"]))
+    return straight.back(straight.camera(camera).operator()(straight(cube)[None]))
+
+
+def _scene_size(camera: Camera) -> tuple[int, int]:
+    rows, columns = camera.operator().scene_shape
+    return rows - 2 * camera.margin, columns - 2 * camera.margin
+
+
 def _expected_size(
     mask: Source | None, camera: PathLike | Camera | None, bands: int | None, binning: int
 ) -> tuple[int, int] | None:
     """The cube's height and width, as far as the mask tells them."""
     if camera is not None:
-        rows, columns = CameraOptions(camera=camera).make().operator().scene_shape
+        rows, columns = _scene_size(CameraOptions(camera=camera).make())
     elif mask is not None:
         rows, columns = read_mask(mask, bands).values.shape[-2:]
     else:

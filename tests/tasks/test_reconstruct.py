@@ -115,7 +115,7 @@ def test_a_frame_a_few_pixels_off_is_ordinary(frame, columns):
         (lambda y: y[:20], "No band count, step or direction fits"),
         (lambda y: np.where(y == y[3, 5], np.nan, y), "NaN .* row 3, column 5"),
         (lambda y: 0 * y, "holds no light"),
-        (lambda y: np.dstack([y] * 5), "Give an image"),
+        (lambda y: np.ones((2, 2, *y.shape)), "Give an image"),
         (None, "no such file"),
     ],
 )

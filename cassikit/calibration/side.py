@@ -1,0 +1,222 @@
+"""Fitting a side camera to a coded frame: its place, exposure, black level and curves.
+
+The coded frame tells the matrix T that best turns the image's channels into spectra, and the place at which
+it does so. The camera's curves C must give the channels back, `C T = I`, which fixes their exposure and
+corrects their shape.
+"""
+
+import logging
+import math
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from scipy import ndimage
+from torch import Tensor
+
+from cassikit.calibration.descent import Array
+from cassikit.calibration.mixing import Mixing
+from cassikit.calibration.patches import hats
+from cassikit.calibration.shading import shading
+from cassikit.camera.model import Camera
+from cassikit.camera.registration import Placement, centred
+from cassikit.camera.side import SideImage
+from cassikit.camera.straight import Straightening
+from cassikit.errors import CassiError
+from cassikit.operators.base import Operator
+
+logger = logging.getLogger(__name__)
+
+_LEAST_CORRELATION = 0.35
+# The image is moved at most this many times, and no further once a move is as small as the probe, in pixels.
+_ROUNDS, _PROBE = 5, 0.02
+# The mask's finest pattern places the image best. Its coarser pattern tells the colours with less bias.
+_TO_PLACE, _TO_MIX = 0.8, 0.5
+# As shares: how exactly `C T = I` should hold, and how far a given and an estimated curve may be bent for it.
+_EXACT, _GIVEN, _ESTIMATED = 0.003, 0.01, 0.05
+# An estimated curve has this many knots, whose second differences are penalised by this weight.
+_KNOTS, _SMOOTH = 12, 0.03
+# A black level or a shading under this share of the image's mean cannot be told from the scene's colours.
+_LEAST_BLACK, _LEAST_SHADING = 0.04, 0.07
+
+
+class Channel(NamedTuple):
+    """One channel on the scene's grid, as a `(1, H, W)` frame, with its camera."""
+
+    frame: Tensor
+    operator: Operator
+
+
+@dataclass(frozen=True)
+class _Sampler:
+    """An image's channels as splines, and the scene's pixels as `(2, H, W)` distances from its centre."""
+
+    splines: Array
+    grid: Array
+
+    @classmethod
+    def of(cls, values: Array, scale: float, grid: Array) -> "_Sampler":
+        if scale > 1.2:  # The finer image is averaged over each of the scene's pixels.
+            values = ndimage.gaussian_filter(values, math.sqrt((scale**2 - 1) / 12), axes=(1, 2))
+        return cls(np.array([ndimage.spline_filter(plane, mode="nearest") for plane in values]), grid)
+
+    def __call__(self, placement: Placement) -> Tensor:
+        points = placement.at(*self.grid)
+        planes = [
+            ndimage.map_coordinates(plane, points, mode="nearest", prefilter=False) for plane in self.splines
+        ]
+        return torch.tensor(np.array(planes), dtype=torch.float32)
+
+
+def side_channels(
+    side: SideImage, frame: Tensor, operator: Operator, cube: Tensor, camera: Camera, straight: Straightening
+) -> list[Channel]:
+    """The side image's channels, ready to be stacked with a coded frame.
+
+    `frame`, `operator` and a first `(B, H, W)` estimate `cube` are straightened, and `camera` is not.
+    """
+    light = (
+        np.array(camera.response) / max(camera.response)
+        if camera.response and camera.reflectance
+        else np.ones(camera.bands)
+    )
+    shape, margin = camera.mask.shape[-2:], camera.margin
+    grey = straight.back(torch.einsum("b,bhw->hw", torch.tensor(light).float(), cube)).numpy()
+    placement, correlation = side.find(grey[margin : shape[0] - margin, margin : shape[1] - margin])
+    if correlation < _LEAST_CORRELATION:
+        raise CassiError(
+            f"{side.name} does not show the frame's scene. It must be the same way up to within 5°, not "
+            "mirrored, and at most 2.5 times as wide as the scene."
+        )
+    grid = straight(torch.from_numpy(Placement(0, 0).points(shape)).float(), lobes=1)
+    seen = _seen(side, placement, grid.numpy()).amin(0)
+    placing, mixing = (Mixing(frame, operator, seen, camera.lag, share) for share in (_TO_PLACE, _TO_MIX))
+    sampler = _linear(side, placement, mixing, mixing.cut(grid).numpy())
+    placement = _registered(sampler, placement, placing, math.hypot(*shape) / 2)
+    images, seen = replace(sampler, grid=grid.numpy())(placement), _seen(side, placement, grid.numpy())
+
+    if side.curves is None:
+        curves, doubt = _regressed(images, cube, seen.amin(0), light), _ESTIMATED
+    else:
+        lit_at = np.interp(camera.band_shifts, camera.nominal_shifts, camera.wavelengths)
+        curves, doubt = side.curves.at(lit_at).clip(0) * light, _GIVEN
+    images = _without_black(images, mixing, curves, doubt)
+    mix = torch.from_numpy(mixing.fit(mixing.cut(images))[0]).float()
+    field = shading(frame, operator, torch.einsum("bk,khw->bhw", mix, images), degree=2)
+    weights = images.sum(0).clamp_min(0) / images.sum(0).clamp_min(0).sum()
+    if (weights * (field - 1) ** 2).sum().sqrt() > _LEAST_SHADING:
+        logger.info("%s is shaded unlike the frame, which is corrected.", side.name)
+        images = images * field.clamp(0.2, 5)
+    rows = mixing.cut(images)
+    curves = _consistent(curves, mixing.fit(rows)[0], rows, doubt)
+
+    moved = np.subtract(placement[:2], centred(side.values.shape[1:])[:2])
+    logger.info(
+        "%s shows the scene %.2f px down and %.2f px right of its centre, scaled by %.4f and turned by %.2f°.",
+        *(side.name, *moved, placement.scale, placement.angle),
+    )
+    clear = torch.ones(operator.scene_shape)
+    return [
+        Channel(
+            (image * valid / float(curve.max()))[None],
+            Operator(
+                clear, camera.bands, gain=curve / curve.max(), wavelengths=camera.wavelengths, valid=valid
+            ),
+        )
+        for image, valid, curve in zip(images, seen, curves, strict=True)
+    ]
+
+
+def _seen(side: SideImage, placement: Placement, grid: Array) -> Tensor:
+    """1 at the scene's pixels that lie within the image and are not saturated, for each channel."""
+    points = placement.at(*grid)
+    inside = np.all(
+        (points > -0.25) & (points < np.array(side.values.shape[1:])[:, None, None] - 0.75), axis=0
+    )
+    spoilt = [
+        ndimage.map_coordinates(plane.astype(np.float32), points, order=1) > 0.1 for plane in side.saturated
+    ]
+    return torch.from_numpy(inside & ~np.array(spoilt)).float()
+
+
+def _linear(side: SideImage, placement: Placement, mixing: Mixing, grid: Array) -> _Sampler:
+    """The image's values as they are or, if that explains the frame better, with sRGB's curve undone."""
+    plain = _Sampler.of(side.values, placement.scale, grid)
+    if not side.is_8_bit:
+        return plain
+    encoded = side.values / 255
+    values = np.where(encoded <= 0.04045, encoded / 12.92, ((encoded + 0.055) / 1.055) ** 2.4)
+    decoded = _Sampler.of(values, placement.scale, grid)
+    before, after = (mixing.fit(_with_ones(each(placement)))[1] for each in (plain, decoded))
+    if after >= before:
+        return plain
+    logger.info("%s is encoded as sRGB, which is undone.", side.name)
+    return decoded
+
+
+def _registered(sampler: _Sampler, start: Placement, mixing: Mixing, radius: float) -> Placement:
+    # Each unknown moves the scene's corner by about a pixel.
+    units = np.array([start.scale, start.scale, start.scale / radius, math.degrees(1 / radius)])
+
+    placement = start
+    for _ in range(_ROUNDS):
+        channels = sampler(placement)
+        probed = (sampler(Placement(*(placement + probe).tolist())) for probe in np.diag(_PROBE * units))
+        step = mixing.step(channels, [(image - channels) / _PROBE for image in probed]).clip(-0.5, 0.5)
+        placement = Placement(*(placement + units * step).tolist())
+        if np.abs(step).max() < _PROBE:
+            break
+    return placement
+
+
+def _without_black(images: Tensor, mixing: Mixing, curves: Array, doubt: float) -> Tensor:
+    """The images less the value that they have where the frame shows no light."""
+    rows = mixing.cut(images)
+    mix = mixing.fit(_with_ones(rows))[0]
+    curves = _consistent(curves, mix[:, :-1], rows - rows.mean((1, 2), keepdim=True), doubt)
+    # No light is negative, so the darkest pixels cap it.
+    black = np.minimum(-curves @ mix[:, -1], np.quantile(rows.numpy(), 0.01, axis=(1, 2)))
+    if black.mean() < _LEAST_BLACK * float(rows.mean()):
+        return images
+    logger.info("The side image has a black level of about %.3g, which is removed.", black.mean())
+    return images - torch.from_numpy(black).float()[:, None, None]
+
+
+def _regressed(images: Tensor, cube: Tensor, seen: Tensor, light: Array) -> Array:
+    """Smooth curves under the lamp, by which the cube best gives the images. Both are averaged over squares."""
+    from scipy.optimize import nnls
+
+    knots = min(_KNOTS, len(cube))
+    basis = hats(torch.linspace(0, knots - 1, len(cube)), knots).double().numpy() * light
+    spectra, colours = (
+        F.avg_pool2d(planes * seen, 4).flatten(1).double().numpy() for planes in (cube, images)
+    )
+    design = (basis @ spectra).T
+    bends = np.diff(np.eye(knots), 2, axis=0) * _SMOOTH * np.linalg.norm(design) / math.sqrt(knots)
+    matrix = np.vstack([design, bends])
+    return np.array([nnls(matrix, np.pad(colour, (0, len(bends))))[0] @ basis for colour in colours])
+
+
+def _consistent(curves: Array, mix: Array, rows: Tensor, doubt: float) -> Array:
+    """The curves, each scaled and smoothly bent so that it gives its own channel back from `mix`."""
+    channels = rows.flatten(1).double().numpy()
+    gram = channels @ channels.T
+    waves = np.cos(np.pi * np.arange(4)[:, None] * np.linspace(0, 1, curves.shape[1]))
+    found = []
+    for number, curve in enumerate(curves):
+        seen = (waves * curve) @ mix
+        seen = seen / (exposure := seen[0] @ gram[number] / gram[number, number])
+        stiffness = np.diag([0, 1, 1, 1]) * gram[number, number] * (_EXACT / doubt) ** 2
+        weights = np.linalg.solve(seen @ gram @ seen.T + stiffness, seen @ gram[number])
+        found.append((weights @ waves).clip(0) * curve / exposure)
+    if not (np.isfinite(found).all() and (np.max(found, axis=1) > 0).all()):
+        raise CassiError(
+            "The side image's channels do not fit the frame. Check the image, and --side-response."
+        )
+    return np.array(found)
+
+
+def _with_ones(channels: Tensor) -> Tensor:
+    return torch.cat([channels, torch.ones_like(channels[:1])])
