@@ -134,9 +134,7 @@ def seeded_rig(lab: Lab, start: ck.Camera, run: Callable[..., np.ndarray]) -> li
 
 def print_seeded(make: Callable[..., Lab], run: Callable[..., np.ndarray], seeds: range) -> None:
     """Each rig has one scene. Every other one starts from a single laser."""
-    print(
-        "seed, lamp, element, tilt, lasers, dB left alone, calibrated with the white, without it, true geometry"
-    )
+    print("seed, lamp, element, tilt, lasers, dB left alone, with the white, without it, true geometry")
     rows = []
     for seed in seeds:
         rng = np.random.default_rng(seed)

@@ -116,7 +116,7 @@ def only(change: Tensor, kept: tuple[int, ...]) -> Tensor:
 
 
 def weigh(search: Search, change: Tensor, against: Tensor | None = None) -> Evidence:
-    """The evidence for a change, against none or another. Each patch may take any spectrum, even a spiky one."""
+    """The evidence for a change, against none or another. Each patch may take any spectrum."""
     patches = replace(search.on(160).patches, knots=_MOST_KNOTS)
 
     def costs(change: Tensor) -> Tensor:

@@ -167,7 +167,7 @@ def fine_shifts(camera: Camera) -> Array:
 
 
 def spread(masks: Tensor, shifts: Array, band_shifts: Array, length: int) -> Tensor:
-    """`(shifts, H, length)`: upright `(1 or B, H, W)` masks at each shift, where the nearest band's counts."""
+    """`(shifts, H, length)`: upright `(1 or B, H, W)` masks at each shift, each by its nearest band."""
     if len(masks) > 1:
         masks = masks[np.abs(shifts[:, None] - band_shifts).argmin(1)]
     copies = SingleDisperser(masks, len(shifts), shifts=(shifts + BEYOND).tolist()).frame_masks()[0]

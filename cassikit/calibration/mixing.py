@@ -1,4 +1,4 @@
-"""Explaining a coded frame by a side image: to first order, each spectrum is `T` times its pixel's channels."""
+"""A coded frame from a side image: to first order, each spectrum is `T` times its pixel's channels."""
 
 import math
 from collections.abc import Sequence
@@ -24,8 +24,8 @@ _FLOOR = 0.3
 class Mixing:
     """Some upright rows of a coded frame, which are explained by the same rows of a side image.
 
-    Light that the open share of the mask would pass anyway mixes up distant parts of the scene, and would bias
-    least squares. So the mask's pattern, less its local mean, serves as an instrumental variable.
+    Light that the open share of the mask would pass anyway mixes up distant parts of the scene, and would
+    bias least squares. So the mask's pattern, less its local mean, serves as an instrumental variable.
 
     Args:
         seen: 1 at the scene's pixels that the image shows.
@@ -53,12 +53,14 @@ class Mixing:
         """These rows of images on the scene's grid."""
         return self.turn(images)[..., self.rows, :]
 
-    def fit(self, channels: Tensor) -> tuple[Array, float]:
-        """`T`, as `(bands, channels)`, and the squared residual."""
-        design = self._design(channels)
-        weights = self._solve(design)
-        residual = float((self.target - weights @ design[0]).square().sum())
-        return (weights.view(len(channels), -1) @ self.basis.double()).T.numpy(), residual
+    def mix(self, channels: Tensor) -> Array:
+        """`T`, as `(bands, channels)`."""
+        return (self._solve(self._design(channels)).view(len(channels), -1) @ self.basis.double()).T.numpy()
+
+    def unexplained(self, channels: Tensor) -> float:
+        """The least squared residual that any `T` leaves."""
+        frames = self._design(channels)[0]
+        return float((self.target - self._ridged(frames, frames) @ frames).square().sum())
 
     def step(self, channels: Tensor, slopes: Sequence[Tensor]) -> Array:
         """How far to go along each of these slopes of the channels, to first order."""
@@ -77,18 +79,17 @@ class Mixing:
     def _solve(self, design: Tensor) -> Tensor:
         """Solved twice, so that each pixel weighs as the inverse of the variance that is left around it."""
         frames, instruments = design
-
-        def solve(weighted: Tensor) -> Tensor:
-            matrix = weighted @ frames.T
-            ridge = 1e-6 * matrix.diagonal().abs() + 1e-30
-            return torch.linalg.solve(matrix + ridge.diag(), weighted @ self.target)
-
-        left = (self.target - solve(instruments) @ frames).view(1, *self.counted.shape)
+        left = (self.target - self._ridged(frames, instruments) @ frames).view(1, *self.counted.shape)
         variances = _local_mean(left.square()).flatten()
-        return solve(instruments / (variances / variances.mean().clamp_min(1e-300) + _FLOOR))
+        return self._ridged(frames, instruments / (variances / variances.mean().clamp_min(1e-300) + _FLOOR))
+
+    def _ridged(self, frames: Tensor, instruments: Tensor) -> Tensor:
+        matrix = instruments @ frames.T
+        ridge = 1e-6 * matrix.diagonal().abs() + 1e-30
+        return torch.linalg.solve(matrix + ridge.diag(), instruments @ self.target)
 
     def _bands(self, channels: Tensor) -> Tensor:
-        """`(2, channels, bands, rows, columns)`: on the frame's grid, through the mask and through its pattern."""
+        """`(2, channels, bands, rows, columns)` on the frame's grid: through the mask, and its pattern."""
         return torch.stack([self.strip.disperse(masks * channels[:, None]) for masks in self.masks])
 
     def _differences(self, frames: Tensor) -> Tensor:

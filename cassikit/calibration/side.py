@@ -29,7 +29,13 @@ from cassikit.operators.base import Operator
 
 logger = logging.getLogger(__name__)
 
-_LEAST_CORRELATION = 0.35
+# A first match with this correlation ends the search.
+_SURE = 0.6
+# The image must leave no more than this share of what an even scene leaves unexplained in the frame.
+_MOST_LEFT = 0.9
+# If it leaves less than this, the frame places it better than the first estimate does.
+_WELL_EXPLAINED = 0.4
+_LEAST_SEEN = 0.3
 # The image is moved at most this many times, and no further once a move is as small as the probe, in pixels.
 _ROUNDS, _PROBE = 5, 0.02
 # The mask's finest pattern places the image best. Its coarser pattern tells the colours with less bias.
@@ -38,8 +44,12 @@ _TO_PLACE, _TO_MIX = 0.8, 0.5
 _EXACT, _GIVEN, _ESTIMATED = 0.003, 0.01, 0.05
 # An estimated curve has this many knots, whose second differences are penalised by this weight.
 _KNOTS, _SMOOTH = 12, 0.03
-# A black level or a shading under this share of the image's mean cannot be told from the scene's colours.
-_LEAST_BLACK, _LEAST_SHADING = 0.04, 0.07
+# A black level under this share of the image's mean cannot be told from the scene's colours.
+_LEAST_BLACK = 0.04
+# One over this share needs no more evidence.
+_PLAIN_BLACK = 0.12
+# A smaller black level, or a shading, must take this share off the squared residual.
+_LEAST_GAIN = 0.25
 
 
 class Channel(NamedTuple):
@@ -77,44 +87,35 @@ def side_channels(
 
     `frame`, `operator` and a first `(B, H, W)` estimate `cube` are straightened, and `camera` is not.
     """
-    light = (
-        np.array(camera.response) / max(camera.response)
-        if camera.response and camera.reflectance
-        else np.ones(camera.bands)
-    )
-    shape, margin = camera.mask.shape[-2:], camera.margin
-    grey = straight.back(torch.einsum("b,bhw->hw", torch.tensor(light).float(), cube)).numpy()
-    placement, correlation = side.find(grey[margin : shape[0] - margin, margin : shape[1] - margin])
-    if correlation < _LEAST_CORRELATION:
-        raise CassiError(
-            f"{side.name} does not show the frame's scene. It must be the same way up to within 5°, not "
-            "mirrored, and at most 2.5 times as wide as the scene."
-        )
+    light, shape = np.ones(camera.bands), camera.mask.shape[-2:]
+    if camera.response and camera.reflectance:
+        light = np.array(camera.response) / max(camera.response)
+    lit_at = np.interp(camera.band_shifts, camera.nominal_shifts, camera.wavelengths)
+    given = None if side.curves is None else side.curves.at(lit_at).clip(0) * light
+    placement = _roughly_placed(side, straight.back(cube).numpy(), camera.margin, light, given)
     grid = straight(torch.from_numpy(Placement(0, 0).points(shape)).float(), lobes=1)
     seen = _seen(side, placement, grid.numpy()).amin(0)
     placing, mixing = (Mixing(frame, operator, seen, camera.lag, share) for share in (_TO_PLACE, _TO_MIX))
     sampler = _linear(side, placement, mixing, mixing.cut(grid).numpy())
-    placement = _registered(sampler, placement, placing, math.hypot(*shape) / 2)
+    rows = sampler(placement)
+    left = placing.unexplained(_with_ones(rows)) / max(placing.unexplained(torch.ones_like(rows[:1])), 1e-300)
+    if seen.mean() < _LEAST_SEEN or not left < _MOST_LEFT:
+        raise CassiError(
+            f"{side.name} does not show the frame's scene. It must be the same way up to within 5°, not "
+            "mirrored, and at most 2.5 times as wide as the scene."
+        )
+    if left < _WELL_EXPLAINED:
+        placement = _registered(sampler, placement, placing, math.hypot(*shape) / 2)
     images, seen = replace(sampler, grid=grid.numpy())(placement), _seen(side, placement, grid.numpy())
-
-    if side.curves is None:
-        curves, doubt = _regressed(images, cube, seen.amin(0), light), _ESTIMATED
-    else:
-        lit_at = np.interp(camera.band_shifts, camera.nominal_shifts, camera.wavelengths)
-        curves, doubt = side.curves.at(lit_at).clip(0) * light, _GIVEN
-    images = _without_black(images, mixing, curves, doubt)
-    mix = torch.from_numpy(mixing.fit(mixing.cut(images))[0]).float()
-    field = shading(frame, operator, torch.einsum("bk,khw->bhw", mix, images), degree=2)
-    weights = images.sum(0).clamp_min(0) / images.sum(0).clamp_min(0).sum()
-    if (weights * (field - 1) ** 2).sum().sqrt() > _LEAST_SHADING:
-        logger.info("%s is shaded unlike the frame, which is corrected.", side.name)
-        images = images * field.clamp(0.2, 5)
+    curves = _regressed(images, cube, seen.amin(0), light) if given is None else given
+    doubt = _ESTIMATED if given is None else _GIVEN
+    images = _unshaded(_without_black(images, mixing, curves, doubt), mixing, frame, operator)
     rows = mixing.cut(images)
-    curves = _consistent(curves, mixing.fit(rows)[0], rows, doubt)
+    curves = _consistent(curves, mixing.mix(rows), rows, doubt)
 
     moved = np.subtract(placement[:2], centred(side.values.shape[1:])[:2])
     logger.info(
-        "%s shows the scene %.2f px down and %.2f px right of its centre, scaled by %.4f and turned by %.2f°.",
+        "%s shows the scene %.2f px down and %.2f px right of centre, scaled by %.4f and turned by %.2f°.",
         *(side.name, *moved, placement.scale, placement.angle),
     )
     clear = torch.ones(operator.scene_shape)
@@ -127,6 +128,20 @@ def side_channels(
         )
         for image, valid, curve in zip(images, seen, curves, strict=True)
     ]
+
+
+def _roughly_placed(
+    side: SideImage, cube: Array, margin: int, light: Array, curves: Array | None
+) -> Placement:
+    """Where a first estimate lies in the image. Without curves, each third of the spectrum is tried too."""
+    cube = cube[:, margin : cube.shape[1] - margin, margin : cube.shape[2] - margin]
+    thirds = np.arange(len(light)) * 3 // len(light) == np.arange(3)[:, None]
+    matches = []
+    for weights in [light, *(thirds * light)] if curves is None else [curves.sum(0)]:
+        matches.append(side.find(np.tensordot(weights, cube, 1)))
+        if matches[-1].correlation > _SURE:
+            break
+    return max(matches, key=lambda match: match.correlation * match.placement.scale).placement
 
 
 def _seen(side: SideImage, placement: Placement, grid: Array) -> Tensor:
@@ -149,7 +164,7 @@ def _linear(side: SideImage, placement: Placement, mixing: Mixing, grid: Array) 
     encoded = side.values / 255
     values = np.where(encoded <= 0.04045, encoded / 12.92, ((encoded + 0.055) / 1.055) ** 2.4)
     decoded = _Sampler.of(values, placement.scale, grid)
-    before, after = (mixing.fit(_with_ones(each(placement)))[1] for each in (plain, decoded))
+    before, after = (mixing.unexplained(_with_ones(each(placement))) for each in (plain, decoded))
     if after >= before:
         return plain
     logger.info("%s is encoded as sRGB, which is undone.", side.name)
@@ -174,18 +189,36 @@ def _registered(sampler: _Sampler, start: Placement, mixing: Mixing, radius: flo
 def _without_black(images: Tensor, mixing: Mixing, curves: Array, doubt: float) -> Tensor:
     """The images less the value that they have where the frame shows no light."""
     rows = mixing.cut(images)
-    mix = mixing.fit(_with_ones(rows))[0]
+    mix = mixing.mix(_with_ones(rows))
     curves = _consistent(curves, mix[:, :-1], rows - rows.mean((1, 2), keepdim=True), doubt)
     # No light is negative, so the darkest pixels cap it.
     black = np.minimum(-curves @ mix[:, -1], np.quantile(rows.numpy(), 0.01, axis=(1, 2)))
     if black.mean() < _LEAST_BLACK * float(rows.mean()):
         return images
-    logger.info("The side image has a black level of about %.3g, which is removed.", black.mean())
-    return images - torch.from_numpy(black).float()[:, None, None]
+    corrected = images - torch.from_numpy(black).float()[:, None, None]
+    # One channel explains too little of a frame to be believed on the level's size alone.
+    is_plain = len(images) > 1 and black.mean() > _PLAIN_BLACK * float(rows.mean())
+    fault = f"has a black level of about {black.mean():.3g}"
+    return _if_better(corrected, images, mixing, fault, 0 if is_plain else _LEAST_GAIN)
+
+
+def _unshaded(images: Tensor, mixing: Mixing, frame: Tensor, operator: Operator) -> Tensor:
+    """The images with the cube's shading, which a white frame has freed of the lamp's."""
+    mix = torch.from_numpy(mixing.mix(mixing.cut(images))).float()
+    field = shading(frame, operator, torch.einsum("bk,khw->bhw", mix, images), degree=2)
+    return _if_better(images * field.clamp(0.2, 5), images, mixing, "is shaded unlike the cube", _LEAST_GAIN)
+
+
+def _if_better(corrected: Tensor, images: Tensor, mixing: Mixing, fault: str, gain: float) -> Tensor:
+    after, before = (mixing.unexplained(mixing.cut(each)) for each in (corrected, images))
+    if not after < (1 - gain) * before:
+        return images
+    logger.info("The side image %s, which is corrected.", fault)
+    return corrected
 
 
 def _regressed(images: Tensor, cube: Tensor, seen: Tensor, light: Array) -> Array:
-    """Smooth curves under the lamp, by which the cube best gives the images. Both are averaged over squares."""
+    """Smooth curves under the lamp, by which the cube best gives the images, both coarsely binned."""
     from scipy.optimize import nnls
 
     knots = min(_KNOTS, len(cube))

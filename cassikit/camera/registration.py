@@ -74,7 +74,7 @@ def search(
     padded = [fft.next_fast_len(side + side // 4, real=True) for side in image.shape]
     spectrum, energy = fft.rfft2(image, padded), np.square(image)
     local_energies: dict[Shape, Array] = {}
-    best = Match(centred(image.shape), -1.0)
+    best, highest = Match(centred(image.shape), -1.0), -math.inf
     for scale in scales:
         sides = np.minimum(np.multiply(template.shape, scale), np.minimum(image.shape, window))
         shape = tuple(2 * int((side - 1) // 2) + 1 for side in sides)
@@ -89,7 +89,9 @@ def search(
             scores = products[: image.shape[0], : image.shape[1]] / np.sqrt(local_energies[shape])
             row, column = np.unravel_index(scores.argmax(), scores.shape)
             correlation = float(scores[row, column] / (np.linalg.norm(part) + 1e-30))
-            if correlation > best.correlation:
+            # A small part correlates better by chance.
+            if (significance := correlation * math.sqrt(part.size)) > highest:
+                highest = significance
                 best = Match(Placement(float(row), float(column), scale, angle), correlation)
     return best
 
@@ -120,7 +122,7 @@ def refine(template: Array, image: Array, start: Placement, shift_only: bool = F
 
 
 def _detail(image: Array, width: float) -> Array:
-    """An image less its shading, which lighting changes, and its finest grain, which is noise and aliasing."""
+    """An image less its shading, which lighting changes, and its finest grain, which is mostly noise."""
     image = np.asarray(image, np.float64)
     fine, coarse = (ndimage.gaussian_filter(image, sigma * width, mode="nearest") for sigma in (0.8, 3))
     return fine - coarse

@@ -42,16 +42,17 @@ class SideImage:
         check_finite(stored.transpose(1, 2, 0), name)
         if min(*values.shape[1:], *camera.size) < _FEWEST_PIXELS or not np.ptp(values, axis=(1, 2)).all():
             raise CassiError(
-                f"{name} cannot be registered: it and the scene each need {_FEWEST_PIXELS} pixels a side, and "
-                "some detail in every channel."
+                f"{name} cannot be registered: it and the scene each need {_FEWEST_PIXELS} pixels a side, "
+                "and some detail in every channel."
             )
         curves = None
         if response is not None:
             curves = read_curves(response, "side camera's response", len(values), camera.wavelengths)
             if (curves.at(camera.wavelengths).max(1) <= 0).any():
                 raise CassiError(f"{curves.name} has a channel that sees none of the camera's wavelengths.")
-        saturated = np.array([channel >= clipping_level(channel) for channel in values])
-        return cls(values, saturated, curves, name, stored.dtype == np.uint8)
+        is_8_bit = stored.dtype == np.uint8
+        saturated = np.array([each >= (255 if is_8_bit else clipping_level(each)) for each in values])
+        return cls(values, saturated, curves, name, is_8_bit)
 
     def find(self, scene: Array) -> Match:
         """Where a grey image of the scene lies in this one, to a fraction of a pixel."""

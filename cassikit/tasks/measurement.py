@@ -50,7 +50,7 @@ class Measurement:
         return cls(exposures, cameras[0], straight, levels[0])
 
     def with_side(self, side: SideImage, cube: Tensor) -> Self:
-        """With a side camera's channels, which are fitted to the first shot and a first `(B, H, W)` estimate."""
+        """With a side camera's channels, fitted to the first shot and a first `(B, H, W)` estimate."""
         frame, operator = self.exposures[0]
         channels = side_channels(side, frame[0], operator, cube, self.camera, self.straight)
         return replace(self, exposures=[*self.exposures, *channels])

@@ -102,7 +102,7 @@ class Pipeline:
     def run(self, frames: Sequence[Source], out: PathLike | None = None) -> Iterator[Reconstruction]:
         """Check every frame and output, then yield the cubes one by one, each written before the next starts.
 
-        With several frames, `out` is a folder, or a name to which each frame's own is added. A stack of frames
+        With several frames, `out` is a folder, or a name to which each frame's own is added. A stack
         goes to one file. Processes that `torchrun` starts share out the files that are to be written.
         """
         cameras = on_one_grid([self.camera] if isinstance(self.camera, Camera) else self.camera)
@@ -209,8 +209,8 @@ def _jobs(frames: Sequence[Source], cameras: Sequence[Camera]) -> list[list[list
         return [[frames_in(frame, cameras[0].raw_shape)] for frame in frames]
     if len(frames) != len(cameras):
         raise CassiError(
-            f"{len(frames)} frames have {len(cameras)} cameras. Give one camera for all the frames or, if they "
-            "are shots of one scene, one for each."
+            f"{len(frames)} frames have {len(cameras)} cameras. Give one camera for all the frames or, if "
+            "they are shots of one scene, one for each."
         )
     stacks = [frames_in(frame, camera.raw_shape) for frame, camera in zip(frames, cameras, strict=True)]
     if len(lengths := sorted(set(map(len, stacks)))) > 1:

@@ -34,7 +34,7 @@ def bell(centre, width):
 
 
 class Rig:
-    """A prism camera in Fourier optics, on a 1 nm grid, with nothing of cassikit's. Its scene has four paints."""
+    """A prism camera in Fourier optics on a 1 nm grid, with nothing of cassikit's. It sees four paints."""
 
     SIDE, SENSOR, CORNER, DARK = 72, (92, 152), (10, 12), 100
     LINES = (473, 532, 633)
@@ -52,9 +52,10 @@ class Rig:
         down, right = np.mgrid[-1 : 1 : self.SIDE * 1j, -1 : 1 : self.SIDE * 1j]
         self.shading = 1 - 0.15 * down**2 + 0.1 * right
         self.labels = ndimage.gaussian_filter(
-            np.random.default_rng(1).random((4, *down.shape)), (0, 5, 5)
+            np.random.default_rng(1).random((4, *down.shape)), (0, 9, 9)
         ).argmax(0)
-        self.maps = np.eye(4)[self.labels].transpose(2, 0, 1)
+        lit = ndimage.gaussian_filter(np.random.default_rng(2).random(down.shape), 4) > 0.5
+        self.maps = np.eye(4)[self.labels].transpose(2, 0, 1) * (0.4 + 0.6 * lit)
         self.knock = (0, 0)
 
     @staticmethod

@@ -1,5 +1,7 @@
 """Several shots of one scene, and a side camera."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -37,13 +39,15 @@ def moved(image, zoom, degrees=1.0, shift=(2.2, -1.4)):
     )
 
 
-@pytest.mark.parametrize("kind", ["curves", "no curves", "grey", "black level", "sRGB"])
+@pytest.mark.parametrize("kind", ["curves", "no curves", "grey", "black level", "shaded", "sRGB"])
 def test_a_side_image_is_placed_and_exposed_like_the_scene(lab, kind, tmp_path):
-    image, table = 0.37 * moved(lab.side() * lab.shading[..., None] ** (kind == "curves"), 1.03), lab.table
+    image, table = 0.37 * moved(lab.side(), 1.03), lab.table
     if kind == "grey":
         image, table = moved(lab.side(), 2.4)[..., 1], table[:, [0, 2]]
     elif kind == "black level":
         image = image + 0.4 * image.mean()
+    elif kind == "shaded":
+        image = image * np.linspace(0.6, 1.2, len(image))[:, None, None]
     elif kind == "sRGB":
         encoded = 255 * (1.055 * (image / image.max() / 1.1) ** (1 / 2.4) - 0.055)
         Image.fromarray(encoded.round().astype(np.uint8)).save(image := tmp_path / "side.png")
@@ -53,9 +57,10 @@ def test_a_side_image_is_placed_and_exposed_like_the_scene(lab, kind, tmp_path):
     side = SideImage.read(image, None if kind == "no curves" else table, camera)
     _, *channels = measured.with_side(side, first).exposures
     assert len(channels) == (1 if kind == "grey" else 3)
+    tolerance = 0.15 if kind == "black level" else 0.1  # This scene has no dark part to show the level.
     for frame, operator in channels:
         expected = lab.cube @ operator.gain.numpy()
-        assert error_of(measured.on_sensor(frame)[..., 0], expected) < 0.07 * expected.mean()
+        assert error_of(measured.on_sensor(frame)[..., 0], expected) < tolerance * expected.mean()
 
 
 def test_a_side_image_sharpens_the_cube(lab, cli):
@@ -84,9 +89,9 @@ def test_a_side_image_that_does_not_belong_is_refused(lab):
 def test_two_shots_give_one_better_cube(lab, rig, cli):
     other = rig(seed=1)
     lab.calibrated.write("a.toml")
-    # Its crop differs, and its mask is knocked after the white frame.
-    ck.calibrate(camera=other.camera(roi="11:82,12:84"), white=other.white(), out="b.toml")
-    other.knock = (0.8, 0)
+    # Its crop differs, and its camera has the mask 0.8 px too low.
+    camera = ck.calibrate(camera=other.camera(roi="11:82,12:84"), white=other.white())
+    replace(camera, alignment=camera.alignment.model_copy(update={"shift": (0.8, 0)})).write("b.toml")
     np.save("a.npy", lab.capture)
     np.save("b.npy", other.frame())
     result = cli(

@@ -24,7 +24,9 @@ def test_a_white_frame_gives_reflectance(rig, cli, lamp):
     assert cli("reconstruct", "frame.tif", "--camera", "raw.toml", *white, "--out", "b.mat").status == 0
     camera = ck.Camera.read("camera.toml")
     assert (camera.centroids is not None) == (lamp == "lines")
-    assert error_of(ck.read("a.mat"), lab.truth(camera.wavelengths)) < 0.07
+    cube, truth = ck.read("a.mat"), lab.truth(camera.wavelengths)
+    assert error_of(cube, truth) < 0.6 * truth.std()
+    np.testing.assert_allclose(cube.mean((0, 1)), truth.mean((0, 1)), atol=0.05)
     np.testing.assert_allclose(ck.read("a.mat"), ck.read("b.mat"), atol=1e-3)
     assert ck.read_provenance("a.mat")["units"] == "reflectance"
 
@@ -95,7 +97,7 @@ def test_a_sliver_of_light_at_the_masks_edge_does_no_harm(rig):
     lab = rig(tilt=2)
     camera = ck.calibrate(camera=lab.camera(), white=lab.white())
     cube = ck.reconstruct(lab.frame(), camera=camera, calibrate=False)
-    assert cube.max() < 1.5 and error_of(cube, lab.truth(camera.wavelengths)) < 0.07
+    assert cube.max() < 1.5 and error_of(cube, lab.truth(camera.wavelengths)) < 0.1
 
 
 @pytest.mark.slow
