@@ -64,11 +64,14 @@ def start_search(captures: Sequence[Capture], camera: Camera) -> Search | None:
     return Search(patches, Geometry(camera.alignment.upright(camera.direction), shifts))
 
 
-def rough_fit(search: Search, free: tuple[int, ...] = UNKNOWNS) -> Tensor:
-    """A rough change, from a few dozen patches."""
+def rough_fit(search: Search, free: tuple[int, ...] = UNKNOWNS, expect_none: bool = False) -> Tensor:
+    """A rough change, from a few dozen patches. With `expect_none`, a mask that is in sight is not sought."""
     # Far from the centre, a slight rotation is past the coarse search's reach. So the view widens by steps.
     radius = 500
-    change = search.within(radius).on(32).whitened(torch.zeros(len(UNKNOWNS))).coarse()
+    change = torch.zeros(len(UNKNOWNS))
+    fewest = search.within(radius).on(32).whitened(change)
+    if not (expect_none and fewest.is_locked()):
+        change = fewest.coarse()
     rigid, blurs = (tuple(set(group) & set(free)) for group in (_RIGID, (BLUR_ACROSS, BLUR_ALONG)))
     while True:
         few = search.within(radius).on(64).whitened(change)

@@ -14,6 +14,8 @@ from torch import Tensor
 STRIP = 16
 # As shares of the frame's range: the least noise that a strip is credited with, and the least level of note.
 _LEAST_NOISE, _LEAST_LEVEL = 2e-4, 5e-4
+# A pixel is unlit if it gets under this share of a white scene's peak, and this many tell a level.
+_UNLIT, _FEWEST_UNLIT = 1e-3, 48
 # A frame's end is the columns that under this share of the bands reach.
 _END = 0.1
 # Stray light drowns the columns that under this share reach.
@@ -45,6 +47,15 @@ def black_level(frame: Tensor, white: Tensor, valid: Tensor) -> float:
     noise, _ = weighted_median(lines.noise.sqrt(), variances)
     level = min(level, float(counted.kthvalue(min(8, len(counted))).values) / span + 3.5 * noise)
     return level * span if abs(level) > max(4 * error, _LEAST_LEVEL) else 0.0
+
+
+def unlit_level(frame: Tensor, white: Tensor, valid: Tensor) -> float | None:
+    """`black_level` from the pixels that no light reaches, or `None` if there are too few."""
+    unlit = frame[(white < _UNLIT * white.max()) & (valid > 0)]
+    if len(unlit) < _FEWEST_UNLIT:
+        return None
+    level, error = float(unlit.median()), float(unlit.std()) / len(unlit) ** 0.5
+    return level if abs(level) > max(4 * error, 2 * _UNLIT * float(frame.max() - level)) else 0.0
 
 
 def stray_light(frame: Tensor, white: Tensor, valid: Tensor, coverage: Tensor) -> tuple[Tensor, Tensor]:

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from cassikit.calibration.levels import black_level, pattern_depth, stray_light
+from cassikit.calibration.levels import black_level, pattern_depth, stray_light, unlit_level
 from cassikit.calibration.locate import white_frame
 from cassikit.camera.capture import Capture
 from cassikit.camera.model import SINGLE_DISPERSER, Camera
@@ -31,7 +31,9 @@ def without_black_level(capture: Capture, camera: Camera) -> tuple[Capture, floa
         white_frame(capture.operator(camera)) * capture.gain,
         capture.weights,
     )
-    level = black_level(*map(camera.along_rows, images))
+    level = unlit_level(*images) if camera.margin else None
+    if level is None:
+        level = black_level(*map(camera.along_rows, images))
     if not level:
         return capture, 0.0
     frame = torch.where(capture.weights > 0, capture.frame - level / capture.gain, 0)
@@ -47,7 +49,8 @@ def cleaned(capture: Capture, camera: Camera) -> tuple[Capture, float]:
             "%s has a black level of %.4g, %.1f%% of its peak, which is removed.",
             *(capture.name, level, 100 * level / peak),
         )
-    if camera.kind != SINGLE_DISPERSER:
+    # A mask with a margin was recorded whole, so no light comes from beyond it.
+    if camera.kind != SINGLE_DISPERSER or camera.margin:
         return capture, level
     operator = capture.operator(camera)
     row = operator.turn(torch.ones(1, 1, *operator.scene_shape))[..., :1, :]

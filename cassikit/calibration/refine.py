@@ -139,7 +139,7 @@ def _correct_if_clear(captures: Sequence[Capture], camera: Camera, is_calibrated
     search = geometry.start_search(captures, camera) if camera.kind == SINGLE_DISPERSER else None
     if search is None:
         return camera
-    change = _rough_fit(search, camera)
+    change = _rough_fit(search, camera, expect_none=is_calibrated)
     if not geometry.weigh(search, change).exceeds(0.75 * _OVERRULING if is_calibrated else _SUSPECT):
         return camera
     search, change = _confirmed_fit(
@@ -161,8 +161,8 @@ def _unknowns(camera: Camera) -> tuple[int, ...]:
     return (ACROSS, ALONG, TURN, BLUR_ACROSS) if camera.lasers or camera.reflectance else UNKNOWNS
 
 
-def _rough_fit(search: Search, camera: Camera) -> Tensor:
-    return geometry.rough_fit(search.split()[0], _unknowns(camera))
+def _rough_fit(search: Search, camera: Camera, expect_none: bool = False) -> Tensor:
+    return geometry.rough_fit(search.split()[0], _unknowns(camera), expect_none)
 
 
 def _confirmed_fit(

@@ -17,6 +17,8 @@ ACROSS, ALONG, TURN, STRETCH, TILT, BLUR_ACROSS, BLUR_ALONG = UNKNOWNS = tuple(r
 #: How far the coarse search looks, in pixels, in degrees, and as a share of the step.
 REACH, MOST_ROTATION, MOST_STRETCH = 4, 1.0, 0.04
 _PROBE = 0.03
+# By this much the mean log variance rises, at the least, once a mask that fits is moved.
+_LOCKED = 0.5
 
 
 class Estimate(NamedTuple):
@@ -84,6 +86,12 @@ class Search:
         """The log variance that a change leaves in each patch."""
         fit = self.patches.fit(self.patches.images(self.geometry(change)), slopes)
         return self.patches.variances(fit).log()
+
+    def is_locked(self) -> bool:
+        """Whether the mask fits far better where it is than two pixels to either side of the dispersion."""
+        moves = torch.tensor([0.0, -2, 2])[:, None] * torch.eye(len(UNKNOWNS))[ACROSS]
+        here, *beside = (float(self.costs(move, slopes=False).mean()) for move in moves)
+        return here < min(beside) - _LOCKED
 
     def coarse(self) -> Tensor:
         """The best whole-pixel move. Each patch tries every shift, and a rotation gives each its own."""

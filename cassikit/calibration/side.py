@@ -158,7 +158,7 @@ def _seen(side: SideImage, placement: Placement, grid: Array) -> Tensor:
 
 def _linear(side: SideImage, placement: Placement, mixing: Mixing, grid: Array) -> _Sampler:
     """The image's values as they are or, if that explains the frame better, with sRGB's curve undone."""
-    plain = _Sampler.of(side.values, placement.scale, grid)
+    plain = _Sampler.of(side.values.astype(float), placement.scale, grid)
     if not side.is_8_bit:
         return plain
     encoded = side.values / 255

@@ -71,7 +71,7 @@ def with_white(
     found = _vignetted(capture, _vignetted(capture, found))
     _check(capture, found, force)
     files = (*camera.files, *files_of(white), *files_of(reflectance))
-    return replace(found, response=tuple(found.response / target), reflectance=True, files=files)
+    return replace(found, response=tuple(np.array(found.response) / target), reflectance=True, files=files)
 
 
 def _target(reflectance: Reflectance | None, camera: Camera) -> Array:

@@ -71,6 +71,9 @@ class _Shot(NamedTuple):
     frames: list[Source]
     read: dict[int, Capture]
 
+    def take(self, index: int) -> Capture:
+        return self.read.pop(index) if index in self.read else read_capture(self.frames[index], self.camera)
+
 
 @dataclass
 class Pipeline:
@@ -179,9 +182,7 @@ class Pipeline:
                 del result
 
     def _measure(self, shots: Sequence[_Shot], index: int) -> Measurement:
-        captures = [
-            shot.read.pop(index, None) or read_capture(shot.frames[index], shot.camera) for shot in shots
-        ]
+        captures = [shot.take(index) for shot in shots]
         cameras = [shot.camera for shot in shots]
         if self.calibrate is None and len(shots[0].frames) > 1:
             cameras = list(map(overrule_if_clear, captures, cameras))

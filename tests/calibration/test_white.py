@@ -93,6 +93,13 @@ def test_the_white_frame_is_never_overwritten(rig, cli):
     assert Path("white.tif").read_bytes() == before
 
 
+@pytest.mark.parametrize("level", [0, 40])
+def test_the_masks_margin_shows_the_black_level(rig, level):
+    lab = rig()
+    (result,) = ck.Pipeline(lab.camera(), ck.load("gap-tv", stages=1), False).run([lab.frame() + level])
+    assert result.black_level == pytest.approx(level, abs=1)
+
+
 def test_a_sliver_of_light_at_the_masks_edge_does_no_harm(rig):
     lab = rig(tilt=2)
     camera = ck.calibrate(camera=lab.camera(), white=lab.white())
