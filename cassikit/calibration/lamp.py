@@ -97,18 +97,13 @@ class Rows:
         design = torch.cat([copies, torch.ones_like(copies[:1])]) * counted
         return cls(shifts, design.flatten(1), (differences(frame) * counted).flatten())
 
-    def residual(self, power: Array | None = None) -> Array:
-        """What this lamp leaves unexplained. By default the best one does, whatever its shape and sign."""
-        if power is None:
-            gram, pull = self._normal_equations()
-            power = np.linalg.solve(gram + 1e-6 * gram.diagonal().mean() * np.eye(len(gram)), pull)
+    def residual(self) -> Array:
+        """What the best lamp leaves unexplained, whatever its shape and sign."""
+        gram, pull = self._normal_equations()
+        power = np.linalg.solve(gram + (1e-6 * gram.diagonal().mean() + 1e-30) * np.eye(len(gram)), pull)
         left = self.target - torch.from_numpy(power).float() @ self.design[:-1]
         counted = self.design[-1]
         return (left - counted * left.sum() / counted.sum().clamp_min(1)).double().numpy()
-
-    def unexplained(self) -> float:
-        """The share of the target's variance that no lamp explains."""
-        return float(self.residual().var() / max(self.residual(np.zeros(len(self.shifts))).var(), 1e-30))
 
     def lamp(self) -> Lamp:
         """The lamp that explains them best. It is smooth where the mask cannot tell."""

@@ -55,7 +55,12 @@ class Mixing:
 
     def mix(self, channels: Tensor) -> Array:
         """`T`, as `(bands, channels)`."""
-        return (self._solve(self._design(channels)).view(len(channels), -1) @ self.basis.double()).T.numpy()
+        design = self._design(channels)
+        weights = self._solve(design)
+        # The pattern's depth is known less well than the frame's brightness, which therefore sets the scale.
+        predicted = weights @ design[0]
+        weights = weights * (predicted @ self.target) / (predicted @ predicted).clamp_min(1e-300)
+        return (weights.view(len(channels), -1) @ self.basis.double()).T.numpy()
 
     def unexplained(self, channels: Tensor) -> float:
         """The least squared residual that any `T` leaves."""

@@ -34,12 +34,12 @@ _SURE = 0.6
 # The image must leave no more than this share of what an even scene leaves unexplained in the frame.
 _MOST_LEFT = 0.9
 # If it leaves less than this, the frame places it better than the first estimate does.
-_WELL_EXPLAINED = 0.4
+_WELL_EXPLAINED = 0.7
 _LEAST_SEEN = 0.3
 # The image is moved at most this many times, and no further once a move is as small as the probe, in pixels.
 _ROUNDS, _PROBE = 5, 0.02
 # The mask's finest pattern places the image best. Its coarser pattern tells the colours with less bias.
-_TO_PLACE, _TO_MIX = 0.8, 0.5
+_TO_PLACE, _TO_MIX = 0.8, 0.1
 # As shares: how exactly `C T = I` should hold, and how far a given and an estimated curve may be bent for it.
 _EXACT, _GIVEN, _ESTIMATED = 0.003, 0.01, 0.05
 # An estimated curve has this many knots, whose second differences are penalised by this weight.

@@ -7,10 +7,12 @@ from dataclasses import replace
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 
 from cassikit.calibration import geometry
 from cassikit.calibration.descent import Array, descend
 from cassikit.calibration.lamp import Lamp, Rows, lit_by, smeared
+from cassikit.calibration.locate import white_frame
 from cassikit.calibration.screening import read_series
 from cassikit.calibration.search import ACROSS, ALONG, TURN
 from cassikit.calibration.shading import shading
@@ -31,8 +33,8 @@ _LEAST_GAIN = 0.03
 _DEGREE, _DARKEST, _BRIGHTEST = 6, 0.02, 5.0
 # As shares of the white's light: what may lie beyond the bands, and what makes a band dim, against the most.
 _MOST_BEYOND, _DIM = 0.02, 0.01
-# A frame is no even target's if more than this share of its pattern stays unexplained, and it is not noise.
-_MOST_UNEXPLAINED = 0.25
+# A frame is no even target's if, over squares of this side, it differs from one's by more than this share.
+_SQUARE, _MOST_UNEVEN = 6, 0.05
 _FEWEST_ROWS = 12
 
 
@@ -173,18 +175,26 @@ def _beyond(lamp: Lamp, camera: Camera) -> float:
     return 1 - inside.power.sum() / max(lamp.power.sum(), 1e-30)
 
 
+def _unevenness(capture: Capture, camera: Camera) -> float:
+    """How far the frame is from an even target's, after any black level, as a share of its brightness."""
+    expected = white_frame(capture.operator(camera))
+    left = capture.frame - expected
+    left = (left - left[capture.weights > 0].median()) * capture.weights
+    left, expected = F.avg_pool2d(torch.stack([left, expected]), _SQUARE)
+    return float(left.norm() / expected.norm())
+
+
 def _check(capture: Capture, camera: Camera, force: bool) -> None:
     """Refuse a frame that is no even target's, and say where reflectance will be unreliable."""
-    rows = Rows.of(capture, camera, held_out=True)
-    if (share := rows.unexplained()) > _MOST_UNEXPLAINED:
+    if (share := _unevenness(capture, camera)) > _MOST_UNEVEN:
         fault = (
-            f"{capture.name} is not that of an even target through this camera: {share:.0%} of its pattern "
-            "is unexplained. Fill the view with the target, and expose it well."
+            f"{capture.name} is not that of an even target through this camera: it is uneven by {share:.0%}. "
+            "Fill the view with the target, and light it smoothly."
         )
         if not force:
             raise CassiError(f"{fault} Give --force to go on in spite of it.")
         logger.warning("%s", fault)
-    if (share := _beyond(rows.lamp(), camera)) > _MOST_BEYOND:
+    if (share := _beyond(Rows.of(capture, camera).lamp(), camera)) > _MOST_BEYOND:
         logger.warning(
             "%s has %.0f%% of its light beyond the camera's %g–%g nm. Make it with wider --wavelengths.",
             *(capture.name, 100 * share, camera.wavelengths[0], camera.wavelengths[-1]),

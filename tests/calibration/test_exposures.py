@@ -68,7 +68,7 @@ def test_a_side_image_sharpens_the_cube(lab, cli):
     np.save("frame.npy", lab.capture)
     np.save("side.npy", moved(lab.side(), 1))
     np.savetxt("curves.csv", lab.table, delimiter=",", header="nm,r,g,b", comments="")
-    command = ("reconstruct", "frame.npy", "--camera", "camera.toml", "--method", "gap-tv", "--no-calibrate")
+    command = ("reconstruct", "frame.npy", "--camera", "camera.toml", "--method", "default", "--no-calibrate")
     cli(*command, "--out", "alone.npy")
     result = cli(*command, "--side", "side.npy", "--side-response", "curves.csv", "--out", "both.h5")
     assert "turned by 1.0" in result.err or "turned by 0.9" in result.err
