@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -61,7 +62,10 @@ def start_search(captures: Sequence[Capture], camera: Camera) -> Search | None:
     patches = Patches.cut(frames, masks, torch.tensor(camera.response or [1.0] * camera.bands), camera.lag)
     if len(patches) < FEWEST_PATCHES:
         return None
-    return Search(patches, Geometry(camera.alignment.upright(camera.direction), shifts))
+    start, pivot = Geometry(camera.alignment.upright(camera.direction), shifts), 0.0
+    if camera.lasers and shifts.any():
+        pivot = float(np.interp(np.mean(camera.lasers), camera.wavelengths, shifts / shifts.max()))
+    return Search(patches, start, pivot)
 
 
 def rough_fit(search: Search, free: tuple[int, ...] = UNKNOWNS, expect_none: bool = False) -> Tensor:
@@ -185,7 +189,8 @@ def estimate_noise(search: Search, change: Tensor, peak: float) -> Noise:
 
 def _pruned(search: Search, best: Estimate, free: tuple[int, ...]) -> Estimate:
     """An estimate less the unknowns that do not earn their place."""
-    for doubted in _DOUBTED:
+    # About a laser's own band, a tilt is a likelier cause than a shift that would look much the same.
+    for doubted in ([ACROSS], *_DOUBTED) if search.pivot and TILT in free else _DOUBTED:
         fewer = tuple(unknown for unknown in free if unknown not in doubted)
         if fewer != free:
             without = search.refine(best.change.index_fill(0, torch.tensor(doubted), 0), fewer, rounds=3)

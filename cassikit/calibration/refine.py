@@ -158,7 +158,8 @@ def _correct_if_clear(captures: Sequence[Capture], camera: Camera, is_calibrated
 
 def _unknowns(camera: Camera) -> tuple[int, ...]:
     """Lasers and a white frame measure the dispersion better than a scene can, and only the mask drifts."""
-    return (ACROSS, ALONG, TURN, BLUR_ACROSS) if camera.lasers or camera.reflectance else UNKNOWNS
+    is_measured = len(camera.lasers or ()) > 1 or camera.reflectance
+    return (ACROSS, ALONG, TURN, BLUR_ACROSS) if is_measured else UNKNOWNS
 
 
 def _rough_fit(search: Search, camera: Camera, expect_none: bool = False) -> Tensor:

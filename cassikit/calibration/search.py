@@ -30,8 +30,15 @@ class Estimate(NamedTuple):
 
 @dataclass(frozen=True)
 class Search:
+    """Some patches, and the geometry that changes are made to.
+
+    Attributes:
+        pivot: the share of the dispersion at which the mask was recorded, so that a tilt does not move it.
+    """
+
     patches: Patches
     start: Geometry
+    pivot: float = 0.0
 
     @property
     def radius(self) -> float:
@@ -72,7 +79,7 @@ class Search:
         across, along, turn, stretch, tilt, *blur = change.tolist()
         span = max(float(shifts.max()), 1.0)
         fields = {
-            "shift": (alignment.shift[0] + across, alignment.shift[1] + along),
+            "shift": (alignment.shift[0] + across + self.pivot * tilt, alignment.shift[1] + along),
             "rotation": alignment.rotation + math.degrees(turn / self.radius),
             "tilt": alignment.tilt + math.degrees(tilt / span),
             "blur": tuple(

@@ -186,19 +186,20 @@ def _unevenness(capture: Capture, camera: Camera) -> float:
 
 def _check(capture: Capture, camera: Camera, force: bool) -> None:
     """Refuse a frame that is no even target's, and say where reflectance will be unreliable."""
+    beyond = _beyond(Rows.of(capture, camera).lamp(), camera)
+    if beyond > _MOST_BEYOND:
+        logger.warning(
+            "%s has %.0f%% of its light beyond the camera's %.0f–%.0f nm. Widen --wavelengths.",
+            *(capture.name, 100 * beyond, camera.wavelengths[0], camera.wavelengths[-1]),
+        )
     if (share := _unevenness(capture, camera)) > _MOST_UNEVEN:
         fault = (
             f"{capture.name} is not that of an even target through this camera: it is uneven by {share:.0%}. "
-            "Fill the view with the target, and light it smoothly."
+            "Fill the view with the target, and give the camera all the wavelengths that it passes."
         )
         if not force:
             raise CassiError(f"{fault} Give --force to go on in spite of it.")
         logger.warning("%s", fault)
-    if (share := _beyond(Rows.of(capture, camera).lamp(), camera)) > _MOST_BEYOND:
-        logger.warning(
-            "%s has %.0f%% of its light beyond the camera's %g–%g nm. Make it with wider --wavelengths.",
-            *(capture.name, 100 * share, camera.wavelengths[0], camera.wavelengths[-1]),
-        )
     response = np.array(camera.response)
     if dim := [f"{nm:.0f}" for nm in np.array(camera.wavelengths)[response < _DIM * response.max()]]:
         logger.warning(

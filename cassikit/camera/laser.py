@@ -167,7 +167,8 @@ def _from_one(laser: Laser, options: CameraOptions, roi: str | None) -> tuple[Ca
         *("and evenly, which is wrong for a prism," if even else "at the set wavelengths", first, last),
     )
     # Speckle stands above the level of an open cell.
-    return replace(camera, mask=np.clip(mask / _open_level(mask), 0, 1)), _moved(region, -travel)
+    mask = np.clip(mask / _open_level(mask), 0, 1)
+    return replace(camera, mask=mask, lasers=(laser.wavelength,)), _moved(region, -travel)
 
 
 def _from_several(lasers: Sequence[Laser], asked: Geometry, roi: str | None) -> tuple[Camera, Region]:

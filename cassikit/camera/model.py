@@ -38,7 +38,7 @@ class Camera:
         kind: the name of a registered operator.
         files: the files that it was read from, which no output may replace.
         margin: the width of the mask's rim, which only blur lights. The cube leaves it out.
-        lasers: the wavelengths at which the dispersion was measured.
+        lasers: the wavelengths at which the mask was recorded. Two or more have measured the dispersion.
         centroids: how far each band's light lies from the band's own shift, in pixels, as under a line lamp.
         reflectance: `response` is in the frame's units for a reflectance of 1, as a white target gave it.
     """

@@ -53,6 +53,15 @@ def test_a_white_frame_finds_the_tilt_that_one_laser_cannot(rig, lamp):
     assert (camera.alignment.shift[1], camera.step) == (raw.alignment.shift[1], 2)
 
 
+def test_a_scene_finds_a_tilt_about_the_one_laser(rig):
+    lab = rig(tilt=1)
+    found = ck.calibrate(
+        lab.frame(), camera=lab.camera([532], wavelengths=lab.camera().wavelengths)
+    ).alignment
+    assert found.tilt == pytest.approx(1, abs=0.4)
+    assert found.shift[0] == pytest.approx(lab.shift(532) * np.radians(found.tilt), abs=0.1)
+
+
 def test_a_white_frame_finds_a_knock(rig):
     lab = rig()
     raw, lab.knock = lab.camera(), (1.3, 2)
@@ -80,7 +89,7 @@ def test_a_white_that_would_mislead_is_refused_or_named(rig, caplog):
         ck.calibrate(camera=raw, white=lab.white(), white_reflectance=[[500, 0.9], [600, 0.9]])
     with pytest.raises(ck.CassiError, match="Give that too, as --white"):
         ck.reconstruct(lab.frame(), camera=raw, white_reflectance=0.9)
-    ck.calibrate(camera=lab.camera(wavelengths="450:628"), white=lab.white())
+    ck.calibrate(camera=lab.camera(wavelengths="450:628"), white=lab.white(), force=True)
     assert "of its light beyond the camera's" in caplog.text
 
 
