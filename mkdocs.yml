@@ -11,6 +11,7 @@ nav:
   - Getting started: getting-started.md
   - In the lab:
       - your-own-camera.md
+      - reflectance.md
       - calibration.md
       - spoilt-frames.md
       - files.md

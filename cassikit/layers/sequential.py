@@ -11,7 +11,7 @@ from cassikit.operators.solvers import full_precision
 #: A side camera settles the spectra that it sees with at least this share of its greatest power.
 SEEN = 3e-3
 #: The share of their prior variance that settled spectra keep.
-LEFT = 0.01
+LEFT = 0.2
 
 
 def is_pixelwise(camera: Operator) -> bool:
@@ -32,9 +32,10 @@ class SequentialUpdate:
 
     Args:
         basis: `(bands, rank)`.
+        sweeps: how often several shots are gone through. Each sweep comes nearer to their joint solution.
     """
 
-    def __init__(self, y: Tensor, operator: Operator, basis: Tensor) -> None:
+    def __init__(self, y: Tensor, operator: Operator, basis: Tensor, sweeps: int = 1) -> None:
         exposures = operator.measurements(y)
         with full_precision(y):
             self.pixelwise = [_Pixels(*each, basis) for each in exposures if is_pixelwise(each[1])]
@@ -52,6 +53,7 @@ class SequentialUpdate:
             for frame, camera in exposures
             if not is_pixelwise(camera)
         ]
+        self.sweeps = sweeps if len(self.others) > 1 else 1
 
     def __call__(
         self, images: Tensor, direction: Tensor, variances: Tensor, spectrum: Tensor, side_noise: Tensor
@@ -103,7 +105,7 @@ class SequentialUpdate:
         self, images: Tensor, direction: Tensor, variances: Tensor, spectrum: Tensor
     ) -> tuple[Tensor, Tensor]:
         step = score = None
-        for camera, update in self.others:
+        for camera, update in self.others * self.sweeps:
             moved = images if step is None else images + step
             found = update(camera.turn(moved), camera.turn(direction), camera.turn(variances), spectrum)
             change, more = map(camera.turn_back, found)

@@ -86,12 +86,12 @@ class Method(nn.Module):
         return operator.turn_back(cube if level is None else cube * level[:, None])
 
     def supervised(
-        self, y: Tensor, operator: Operator, truth: Tensor, stages: int | None
+        self, y: Tensor, operator: Operator, truth: Tensor, stages: int | None, effort: str = "normal"
     ) -> tuple[list[Tensor], Tensor | float]:
         """The network's `supervised`, for patches that are at its own level already."""
         y, operator = self.prepare(y, operator)
         with self._pass(y, operator, True) as current:
-            cubes, own = self.network.supervised(y, operator, truth, stages)
+            cubes, own = self.network.supervised(y, operator, truth, stages, effort)
         return current.with_earlier(cubes), own
 
     def _pass(self, y: Tensor, operator: Operator, every_stage: bool) -> AbstractContextManager[Pass]:

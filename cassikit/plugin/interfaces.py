@@ -90,9 +90,12 @@ class Reconstructor(nn.Module, Traits):
         return self(y, operator), None
 
     def supervised(
-        self, y: Tensor, operator: Operator, truth: Tensor, stages: int | None
+        self, y: Tensor, operator: Operator, truth: Tensor, stages: int | None, effort: str = "normal"
     ) -> tuple[list[Tensor], Tensor | float]:
-        """What training learns from: the cubes of the first `stages`, and any further loss of its own."""
+        """What training learns from: the cubes of the first `stages`, and any further loss of its own.
+
+        If `fast` is among its `efforts`, some steps ask for that.
+        """
         return list(islice(self.iterates(y, operator), stages)), 0.0
 
     def misfit(self, operator: Operator) -> str | None:

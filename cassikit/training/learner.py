@@ -23,6 +23,9 @@ from cassikit.training.batches import Batch
 from cassikit.training.recipes import Recipe, named_loss
 from cassikit.training.soap import Soap
 
+#: One step in so many trains the effort `fast`, in a network that has it.
+FAST_STEPS = 4
+
 
 class _Losses(nn.Module):
     """The loss of each stage that is learned from, and the network's own. Patches come at its own level."""
@@ -31,10 +34,11 @@ class _Losses(nn.Module):
         super().__init__()
         self.method, self.recipe, self.loss = method, recipe, loss
 
-    def forward(self, batch: Batch, progress: float) -> tuple[Tensor, Tensor | float]:
+    def forward(self, batch: Batch, step: int, progress: float) -> tuple[Tensor, Tensor | float]:
         network, stages = self.method.network, self.method.spec.stages
         count = self.recipe.stages_at(progress, stages) if network.shares_stages and stages else None
-        cubes, own = self.method.supervised(batch.frames, batch.camera, batch.cubes, count)
+        effort = "fast" if "fast" in network.efforts and step % FAST_STEPS == FAST_STEPS - 1 else "normal"
+        cubes, own = self.method.supervised(batch.frames, batch.camera, batch.cubes, count, effort)
         cubes = cubes if self.recipe.early else cubes[-1:]
         with full_precision(batch.cubes):
             return torch.stack([self._error(cube.float(), batch.cubes) for cube in cubes]), own
@@ -89,7 +93,7 @@ class Learner:
     @true_fp32()
     def step(self, batch: Batch, step: int, progress: float) -> float:
         """Learn from one batch and return its loss. If that is not finite, nothing is learned: NaN."""
-        last = self.compilation.step(lambda: self._find_gradients(batch, progress))
+        last = self.compilation.step(lambda: self._find_gradients(batch, step, progress))
         size = nn.utils.clip_grad_norm_(self.parameters, self.recipe.clip, foreach=True)
         loss, norm = torch.stack([last, size]).tolist()  # One wait for the device.
         # Gradients are the same in every process, so all of them skip together.
@@ -102,11 +106,11 @@ class Learner:
             get_ema_multi_avg_fn(self.recipe.ema_at(step) if is_float else 0.0)(*tensors, step)
         return loss
 
-    def _find_gradients(self, batch: Batch, progress: float) -> Tensor:
+    def _find_gradients(self, batch: Batch, step: int, progress: float) -> Tensor:
         """Set the parameters' gradients, and return the last stage's loss."""
         self.optimizer.zero_grad()
         with autocast(self.precision, self.device):
-            losses, own = self.module(batch, progress)
+            losses, own = self.module(batch, step, progress)
         loss, early = losses[-1], self.recipe.early * (1 - self.recipe.toward_end(progress)) ** 2
         (loss + early * losses.mean() + own).backward()
         return loss.detach()

@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from cassikit.layers.sequential import is_side
 from cassikit.operators.base import Operator
 from cassikit.operators.noise import Noise
 from cassikit.operators.single import SingleDisperser
@@ -23,7 +24,7 @@ def with_real_optics(rng: np.random.Generator, cubes: Tensor, camera: Operator) 
     cameras = list(camera.cameras) if isinstance(camera, Stack) else [camera]
     wrap = isinstance(cameras[0], SingleDisperser) and cameras[0].prism.wrap
     spot = _gaussian(rng.uniform(0.35, 0.9) if rng.random() < 0.7 else 0.1)
-    frames, found = [], []
+    frames, found, side_error = [], [], (_misalignment(rng), _misalignment(rng))
     for each in cameras:
         frame, band = each.replace(valid=None)(cubes), _gaussian(0.1)
         if isinstance(each, SingleDisperser):
@@ -34,8 +35,9 @@ def with_real_optics(rng: np.random.Generator, cubes: Tensor, camera: Operator) 
         along = along if rng.random() < 0.6 else spot
         down, right = (np.convolve(taps, _misalignment(rng)) for taps in (spot, along))
         found.append(each.replace(mask=_blurred(each.plain_masks, down, right, wrap)))
-        if found[-1].plain_masks.shape[1] == 1 and not each.optics:  # A side camera's curve is not exact.
-            frames[-1] = frames[-1] + 0.005 * each(cubes * _per_band(rng.normal(size=each.bands), cubes))
+        if is_side(each):  # Its curve, its exposure and its place are only fitted.
+            frame = frames[-1] + each(cubes * _per_band(rng.normal(0, 0.005, each.bands), cubes))
+            frames[-1] = _blurred(frame * rng.normal(1, 0.012), *side_error, wrap)
     truth = _blurred(cubes, spot, spot, wrap)
     if isinstance(camera, Stack):
         return camera.join(frames), Stack(*found, valid=camera.valid), truth

@@ -6,13 +6,14 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Annotated, Any, NamedTuple
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor, nn
 
 import cassikit as ck
-from cassikit.layers import Fold, SequentialUpdate, Unfold, full_precision, pad_to_multiple
+from cassikit.layers import Fold, SequentialUpdate, Unfold, full_precision, gaussian_estimate, pad_to_multiple
 from cassikit_default.basis import Basis
 from cassikit_default.description import FACTS, describe, overlap
 from cassikit_default.kalman import Prior, blocks
@@ -20,8 +21,8 @@ from cassikit_default.lamp import LampSearch
 from cassikit_default.sigma import Sigma
 from cassikit_default.views import VIEWS, View
 
-#: The share of the stages that the effort `fast` runs.
-FAST = 5 / 12
+#: How often several shots are gone through in a stage, in training and otherwise.
+TRAINING_SWEEPS, SWEEPS = 2, 4
 #: The denoiser is shown no larger step or score. One from a barely lit pixel would grow from stage to stage.
 STEP, SCORE = 1, 0.3
 
@@ -56,7 +57,8 @@ class Adaptive(ck.Unfolding):
         groups: how many sets of weights the stages share out.
     """
 
-    any_bands = shares_stages = suits_bf16 = gives_sigma = gaussian_start = True
+    any_bands = shares_stages = suits_bf16 = gives_sigma = True
+    gaussian_start = 10
     efforts = ("fast", "normal", "best")
     bytes_per_voxel = 64
     default_stages = 12
@@ -81,6 +83,11 @@ class Adaptive(ck.Unfolding):
         self.of_mask, self.of_camera = Fold(1, width), nn.Linear(FACTS, width, bias=False)
         self.of_camera.weight.data *= 0.1
         self.of_stage = nn.ParameterList(torch.zeros(width) for _ in range(stages))
+        # The effort `fast` runs every other stage, ending with the last, and each has a further bias.
+        self.fast_stages = (
+            np.linspace(stages - 1, 0, math.ceil(stages / 2)).round().astype(int).tolist()[::-1]
+        )
+        self.of_fast_stage = nn.Parameter(torch.zeros(len(self.fast_stages), width))
 
     def forward(self, y: Tensor, operator: ck.Operator) -> Tensor:
         return self.reconstruct_at(y, operator)[0]
@@ -95,12 +102,11 @@ class Adaptive(ck.Unfolding):
         self, y: Tensor, operator: ck.Operator, effort: str = "normal", with_sigma: bool = False
     ) -> tuple[Tensor, Tensor | None]:
         views = VIEWS if effort == "best" else VIEWS[:1]
-        stages = math.ceil(FAST * len(self.of_stage)) if effort == "fast" else None
         share, cubes, sigmas = overlap(operator), [], []
         for frames, camera in self._frames(y, operator):
             cube = sigma = y.new_zeros(())
             for view in views:
-                state = deque(islice(self.states(frames * share, camera, view), stages), maxlen=1)[0]
+                state = deque(self.states(frames * share, camera, view, effort == "fast"), maxlen=1)[0]
                 own = state.basis.cube(state.coefficients, 1 / (share * len(views)))
                 cube = own if view is views[0] else cube + own
                 if with_sigma:
@@ -110,38 +116,37 @@ class Adaptive(ck.Unfolding):
         return _joined(cubes), _joined(sigmas) if with_sigma else None
 
     def supervised(
-        self, y: Tensor, operator: ck.Operator, truth: Tensor, stages: int | None
+        self, y: Tensor, operator: ck.Operator, truth: Tensor, stages: int | None, effort: str = "normal"
     ) -> tuple[list[Tensor], Tensor]:
-        """Making a cube is slow, so only three stages give one: any one, the last of `fast`, and the last.
-
-        σ is learned on one patch, at either of the last two.
-        """
-        states = list(islice(self.states(y, operator, VIEWS[0]), stages))
-        quick = min(math.ceil(FAST * len(self.of_stage)), len(states)) - 1
-        chosen = [states[index] for index in (int(torch.randint(len(states), ())), quick, -1)]
+        """Making a cube is slow, so only two stages give one: any one, and the last. σ learns from one patch."""
+        states = list(islice(self.states(y, operator, VIEWS[0], effort == "fast"), stages))
+        chosen = states[int(torch.randint(len(states), ()))], states[-1]
         cubes = [state.basis.cube(state.coefficients) for state in chosen]
-        which = 1 if torch.rand(()) < 0.3 else 2
-        coefficients, basis, features = chosen[which]
+        coefficients, basis, features = states[-1]
         sigma = self.sigma(State(coefficients[:1], basis, features[:1]), operator, VIEWS[0])
-        return cubes, self.sigma.loss(sigma, cubes[which][:1], truth[:1])
+        return cubes, self.sigma.loss(sigma, cubes[-1][:1], truth[:1])
 
-    def states(self, y: Tensor, operator: ck.Operator, view: View) -> Iterator[State]:
+    def states(self, y: Tensor, operator: ck.Operator, view: View, fast: bool = False) -> Iterator[State]:
         """Run the stages. All the frames share one lamp."""
         basis, shape = Basis(self.rank, operator.bands, y), operator.scene_shape
-        update, search = SequentialUpdate(y, operator, basis.matrix), LampSearch(y, operator, self.training)
+        sweeps, search = TRAINING_SWEEPS if self.training else SWEEPS, LampSearch(y, operator, self.training)
+        update = SequentialUpdate(y, operator, basis.matrix, sweeps)
         mask = self.of_mask(pad_to_multiple(view(operator.masks.mean(1, keepdim=True) - 0.5), 2))
         camera = self.of_camera(describe(operator, basis))
         # The coefficients, the step and the score are each brought to a like range.
         gains = torch.stack([torch.full_like(basis.spread, 2), (32 / basis.spread).sqrt(), 8 / basis.spread])
         gains = gains.repeat(1, 4).view(-1, 1, 1)
 
-        coefficients = basis.grey(y, operator)
+        with full_precision(y):
+            start = gaussian_estimate(y, operator, self.gaussian_start)
+            coefficients = basis.correlate(start) / basis.spread[:, None, None]
         spread, direction, variances, spectrum = self.first_prior(
             torch.zeros_like(coefficients[:, :1]), coefficients, basis.spread
         )
         step, score = update(coefficients, direction, variances, spectrum, 0.003 * spread.square())
         coefficients, features, memory = coefficients + step, None, None
-        for index, bias in enumerate(self.of_stage):
+        for place, index in enumerate(self.fast_stages if fast else range(len(self.of_stage))):
+            bias = self.of_stage[index] + self.of_fast_stage[place] if fast else self.of_stage[index]
             stage = self.groups[index * len(self.groups) // len(self.of_stage)]
             step, score = step.to(mask).clamp(-STEP, STEP), (score * spread).to(mask).clamp(-SCORE, SCORE)
             shown = blocks(view(coefficients), view(step), view(score), like=mask)
@@ -153,7 +158,7 @@ class Adaptive(ck.Unfolding):
             with full_precision(y):
                 relit = search.relit(basis, coefficients, index)
             if relit is not basis:
-                basis, update = relit, SequentialUpdate(y, operator, relit.matrix)
+                basis, update = relit, SequentialUpdate(y, operator, relit.matrix, sweeps)
                 camera = self.of_camera(describe(operator, basis))
             spread, direction, variances, spectrum = stage.prior(maps[:, :3], coefficients, basis.spread)
             side_noise = 0.003 * torch.exp(6 * torch.tanh(maps[:, 3:])) if update.sides else spread

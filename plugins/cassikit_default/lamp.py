@@ -51,7 +51,8 @@ def band_gains(y: Tensor, operator: ck.Operator, basis: Basis, coefficients: Ten
     instrumental variable. Each `turn` takes other rows.
     """
     height, width = operator.scene_shape
-    stride = max(1, round(len(y) * height * width / PIXELS))
+    exposures = [(frame, camera) for frame, camera in operator.measurements(y) if not is_side(camera)]
+    stride = max(1, round(len(exposures) * len(y) * height * width / PIXELS))
     upper, lower = slice(turn % stride, height - 1, stride), slice(turn % stride + 1, height, stride)
     coarse = F.avg_pool2d(coefficients, SMOOTHING, ceil_mode=True, count_include_pad=False)
     smooth = F.interpolate(coarse, scale_factor=SMOOTHING, mode="bilinear")[..., :height, :width]
@@ -59,43 +60,49 @@ def band_gains(y: Tensor, operator: ck.Operator, basis: Basis, coefficients: Ten
         basis.cube(part)
         for part in (coefficients[:, :, upper], coefficients[:, :, lower], smooth[:, :, upper])
     )
-    parts = []
-    for frame, camera in operator.measurements(y):
+    sums = []
+    for frame, camera in exposures:
         top, bottom = camera.rows(upper), camera.rows(lower)
-        if top is None or bottom is None or is_side(camera) or not above.numel() or frame.shape[2] < 2:
+        if top is None or bottom is None or not above.numel() or frame.shape[2] < 2:
             continue
-        counts = bottom.keep_valid(top.keep_valid(torch.ones_like(frame[:, upper])))
         lag = min(max(1, round(camera.step or 1)), frame.shape[2] - 1)
-        bands = top.disperse(bottom.masks * below - top.masks * above)
-        instrument = top.disperse((bottom.masks - top.masks) * plain)
-        residual = frame[:, lower] - frame[:, upper] - bands.sum(1)
-        counts = (counts[..., lag:] * counts[..., :-lag]).flatten()
-        planes = torch.cat([instrument.transpose(0, 1), bands.transpose(0, 1), residual[None]])
-        parts.append(_whitened(planes, lag) * counts)
-    if not parts:
+        bands = _whitened(top.disperse(torch.addcmul(bottom.masks * below, top.masks, above, value=-1)), lag)
+        instrument = _whitened(top.disperse((bottom.masks - top.masks) * plain), lag)
+        residual = _whitened((frame[:, lower] - frame[:, upper])[:, None], lag) - bands.sum(1, keepdim=True)
+        if camera.valid is not None:
+            counts = bottom.keep_valid(top.keep_valid(torch.ones_like(frame[:, upper])))
+            counts = (counts[..., lag:] * counts[..., :-lag]).flatten(1)[:, None]
+            instrument, residual = instrument * counts, residual * counts
+        products = [(instrument @ other.mT).sum(0) for other in (instrument, bands, residual)]
+        sums.append([*products, residual.square().sum(), residual.numel()])
+    if not sums:
         return y.new_ones(operator.bands)
-    gains = (1 + _two_stage_least_squares(*torch.cat(parts, 1).split(operator.bands))).clamp_min(1e-3)
+    gains = (1 + _two_stage_least_squares(*map(sum, zip(*sums, strict=True)))).clamp_min(1e-3)
     return (gains / gains.mean()).clamp(LEAST, MOST)
 
 
-def _two_stage_least_squares(instrument: Tensor, bands: Tensor, residual: Tensor) -> Tensor:
-    """The changes c for which `c @ bands` best explains the residual, as far as the instrument sees it."""
+def _two_stage_least_squares(
+    own: Tensor, seen: Tensor, target: Tensor, squares: Tensor, count: int
+) -> Tensor:
+    """The changes c for which `c @ bands` best explains the residual, as far as the instrument sees it.
 
-    identity = torch.ones_like(bands[:, 0]).diag_embed()
+    It takes the instrument's products with itself, with the bands and with the residual, and then the
+    residual's sum of squares and its length.
+    """
+    identity = torch.ones_like(own[0]).diag_embed()
 
     def inverse(matrix: Tensor) -> Tensor:
         scale = matrix.diagonal().mean() + 1e-20
         return torch.linalg.inv_ex(matrix / scale + 1e-5 * identity).inverse / scale
 
-    seen = instrument @ bands.T
-    weighted = seen.T @ inverse(instrument @ instrument.T)
-    noise = residual.square().mean() * (1 + FEW_PIXELS * len(bands) / bands.shape[1])
+    weighted = seen.T @ inverse(own)
+    noise = squares / count * (1 + FEW_PIXELS * len(own) / count)
     # A real frame's pattern is shallower than its mask's in every band, so a common change costs nothing.
-    penalty = (identity - 1 / len(bands)) / SPREAD**2
+    penalty = (identity - 1 / len(own)) / SPREAD**2
     bends = identity.diff(n=2, dim=0)
     penalty = penalty + bends.T @ bends / BEND**2
-    return inverse(weighted @ seen + noise * penalty) @ weighted @ (instrument @ residual[0])
+    return inverse(weighted @ seen + noise * penalty) @ weighted @ target[:, 0]
 
 
 def _whitened(planes: Tensor, lag: int) -> Tensor:
-    return planes[..., lag:].add(planes[..., :-lag], alpha=-WHITENING).flatten(1)
+    return planes[..., lag:].add(planes[..., :-lag], alpha=-WHITENING).flatten(2)

@@ -161,7 +161,7 @@ class CST(ck.Reconstructor):
         return cropped(torch.cat([self._estimate(part)[0] for part in parts]), operator)
 
     def supervised(
-        self, y: Tensor, operator: ck.Operator, truth: Tensor, stages: int | None
+        self, y: Tensor, operator: ck.Operator, truth: Tensor, stages: int | None, effort: str = "normal"
     ) -> tuple[list[Tensor], Tensor | float]:
         """The sparsity loss teaches the map that picks the patches to predict the cube's error."""
         cube, importance = (cropped(image, operator) for image in self._estimate(with_masks(y, operator)))

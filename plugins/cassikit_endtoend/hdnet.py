@@ -81,7 +81,7 @@ class HDNet(ck.Reconstructor):
         return self.tail(self.body(features) + features)
 
     def supervised(
-        self, y: Tensor, operator: ck.Operator, truth: Tensor, stages: int | None
+        self, y: Tensor, operator: ck.Operator, truth: Tensor, stages: int | None, effort: str = "normal"
     ) -> tuple[list[Tensor], Tensor]:
         cube = self(y, operator)
         return [cube], FREQUENCY_WEIGHT * frequency_loss(cube.float(), truth)

@@ -35,8 +35,8 @@ class Problem:
         self.spectrum = 0.5 + torch.rand(RANK)
         self.y = operator(torch.einsum("bk,nkhw->nbhw", self.basis, self.truth))
 
-    def ours(self):
-        update = SequentialUpdate(self.y, self.operator, self.basis)
+    def ours(self, sweeps=1):
+        update = SequentialUpdate(self.y, self.operator, self.basis, sweeps)
         return update(self.images, self.direction, self.variances, self.spectrum, self.variances[:, 1:])[0]
 
     def dense(self, cameras):
@@ -75,10 +75,12 @@ def test_shots_are_solved_one_after_another_in_any_direction():
     shots = [single(), single(direction="left"), single(direction="down", step=1)]
     problem = Problem(ck.Stack(*shots))
     torch.testing.assert_close(problem.ours(), problem.dense(shots), atol=3e-3, rtol=1e-3)
+    once, often = ((problem.ours(sweeps) - problem.dense([problem.operator])).norm() for sweeps in (1, 20))
+    assert often < once / 3
 
 
 @pytest.mark.parametrize("channels", [1, 3])
-def test_the_dispersers_step_keeps_what_a_side_camera_settled(channels):
+def test_the_dispersers_step_keeps_most_of_what_a_side_camera_saw(channels):
     sides = ck.Stack(*(side() for _ in range(channels)))
     problem = Problem(ck.Stack(single(), *sides.cameras))
 
@@ -87,5 +89,5 @@ def test_the_dispersers_step_keeps_what_a_side_camera_settled(channels):
             torch.einsum("bk,nkhw->nbhw", problem.basis, problem.images + step - problem.truth)
         ).norm()
 
-    assert misfit(problem.ours()) < 0.1 * misfit(0)
-    assert misfit(problem.ours()) < 0.3 * misfit(problem.dense([sides, problem.operator.cameras[0]]))
+    assert misfit(problem.ours()) < 0.3 * misfit(0)
+    assert misfit(problem.ours()) < 0.7 * misfit(problem.dense([sides, problem.operator.cameras[0]]))

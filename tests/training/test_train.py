@@ -162,7 +162,7 @@ def test_shared_stages_grow_in_number_unless_fine_tuning(train, tmp_path, monkey
     counts, supervised = [], Adaptive.supervised
 
     def counting(*arguments):
-        counts.append(arguments[-1])
+        counts.append(arguments[-2])
         return supervised(*arguments)
 
     monkeypatch.setattr(Adaptive, "supervised", counting)
