@@ -13,7 +13,7 @@ from cassikit.operators.base import Operator
 
 # About this many of the frame's pixels are fitted, in blocks of rows, with spectra of this many knots.
 _PIXELS, _BLOCK, _KNOTS = 30_000, 12, 12
-# The side of the squares over which the mask's mean and the residual's variance are taken.
+# The side of the squares over which the residual's variance is taken.
 _POOL = 9
 # A pixel is left out if more than this share of its light comes from where the image shows nothing.
 _MOST_UNSEEN = 0.15
@@ -23,9 +23,6 @@ _FLOOR = 0.3
 
 class Mixing:
     """Some upright rows of a coded frame, which are explained by the same rows of a side image.
-
-    Light that the open share of the mask would pass anyway mixes up distant parts of the scene, and would
-    bias least squares. So the mask's pattern, less its local mean, serves as an instrumental variable.
 
     Args:
         seen: 1 at the scene's pixels that the image shows.
@@ -39,11 +36,10 @@ class Mixing:
         self.rows = torch.cat(blocks[:: math.ceil(frame.numel() / _PIXELS)])
         valid = upright.keep_valid(torch.ones(upright.frame_shape))[self.rows]
         self.strip = upright.replace(mask=upright.mask[..., self.rows, :], valid=None)
-        self.masks = torch.cat([upright.masks, upright.masks - _local_mean(upright.masks)])[..., self.rows, :]
         knots = min(_KNOTS, operator.bands)
         self.basis = hats(torch.linspace(0, knots - 1, operator.bands), knots)
         seen = self.cut(seen)
-        unseen, everything = self._bands(torch.stack([1 - seen, torch.ones_like(seen)]))[0].sum(1)
+        unseen, everything = self._bands(torch.stack([1 - seen, torch.ones_like(seen)])).sum(1)
         counted = valid * (unseen <= _MOST_UNSEEN * everything)
         counted = counted[:, lag:] * counted[:, :-lag]
         self.counted = counted[1:] * counted[:-1] * (self.rows.diff() == 1)[:, None]
@@ -57,51 +53,44 @@ class Mixing:
         """`T`, as `(bands, channels)`."""
         design = self._design(channels)
         weights = self._solve(design)
-        # The pattern's depth is known less well than the frame's brightness, which therefore sets the scale.
-        predicted = weights @ design[0]
+        # Dark pixels have weighed most, but the bright ones set the scale.
+        predicted = weights @ design
         weights = weights * (predicted @ self.target) / (predicted @ predicted).clamp_min(1e-300)
         return (weights.view(len(channels), -1) @ self.basis.double()).T.numpy()
 
     def unexplained(self, channels: Tensor) -> float:
         """The least squared residual that any `T` leaves."""
-        frames = self._design(channels)[0]
-        return float((self.target - self._ridged(frames, frames) @ frames).square().sum())
+        design = self._design(channels)
+        return float((self.target - self._ridged(design, 1) @ design).square().sum())
 
     def step(self, channels: Tensor, slopes: Sequence[Tensor]) -> Array:
         """How far to go along each of these slopes of the channels, to first order."""
         design = self._design(channels)
         mix = self._solve(design).view(len(channels), -1).float() @ self.basis
-        moves = [torch.einsum("kb,ikbhw->ihw", mix, self._bands(slope)) for slope in slopes]
-        return self._solve(torch.cat([design, self._differences(torch.stack(moves, 1))], 1))[
-            -len(slopes) :
-        ].numpy()
+        moves = torch.stack([torch.einsum("kb,kbhw->hw", mix, self._bands(slope)) for slope in slopes])
+        return self._solve(torch.cat([design, self._differences(moves)]))[-len(slopes) :].numpy()
 
     def _design(self, channels: Tensor) -> Tensor:
-        return self._differences(torch.einsum("jb,ikbhw->ikjhw", self.basis, self._bands(channels))).flatten(
-            1, 2
+        return self._differences(torch.einsum("jb,kbhw->kjhw", self.basis, self._bands(channels))).flatten(
+            0, 1
         )
 
     def _solve(self, design: Tensor) -> Tensor:
         """Solved twice, so that each pixel weighs as the inverse of the variance that is left around it."""
-        frames, instruments = design
-        left = (self.target - self._ridged(frames, instruments) @ frames).view(1, *self.counted.shape)
-        variances = _local_mean(left.square()).flatten()
-        return self._ridged(frames, instruments / (variances / variances.mean().clamp_min(1e-300) + _FLOOR))
+        left = (self.target - self._ridged(design, 1) @ design).view(1, *self.counted.shape)
+        variances = F.avg_pool2d(left.square(), _POOL, 1, _POOL // 2, count_include_pad=False).flatten()
+        return self._ridged(design, 1 / (variances / variances.mean().clamp_min(1e-300) + _FLOOR))
 
-    def _ridged(self, frames: Tensor, instruments: Tensor) -> Tensor:
-        matrix = instruments @ frames.T
-        ridge = 1e-6 * matrix.diagonal().abs() + 1e-30
-        return torch.linalg.solve(matrix + ridge.diag(), instruments @ self.target)
+    def _ridged(self, design: Tensor, weights: Tensor | float) -> Tensor:
+        weighted = design * weights
+        gram = weighted @ design.T
+        return torch.linalg.solve(gram + (1e-6 * gram.diagonal() + 1e-30).diag(), weighted @ self.target)
 
     def _bands(self, channels: Tensor) -> Tensor:
-        """`(2, channels, bands, rows, columns)` on the frame's grid: through the mask, and its pattern."""
-        return torch.stack([self.strip.disperse(masks * channels[:, None]) for masks in self.masks])
+        """Each channel through each band's mask, on the frame's grid: `(channels, bands, rows, columns)`."""
+        return self.strip.disperse(self.strip.masks * channels[:, None])
 
     def _differences(self, frames: Tensor) -> Tensor:
         """Neighbours sum nearly the same light, so this keeps the mask's pattern."""
         along = frames[..., self.lag :] - self.whitening * frames[..., : -self.lag]
         return ((along[..., 1:, :] - self.whitening * along[..., :-1, :]) * self.counted).flatten(-2).double()
-
-
-def _local_mean(images: Tensor) -> Tensor:
-    return F.avg_pool2d(images, _POOL, 1, _POOL // 2, count_include_pad=False)

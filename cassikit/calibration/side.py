@@ -38,8 +38,8 @@ _WELL_EXPLAINED = 0.7
 _LEAST_SEEN = 0.3
 # The image is moved at most this many times, and no further once a move is as small as the probe, in pixels.
 _ROUNDS, _PROBE = 5, 0.02
-# The mask's finest pattern places the image best. Its coarser pattern tells the colours with less bias.
-_TO_PLACE, _TO_MIX = 0.8, 0.1
+# The whitening of the frame: strong to check the image against the mask's pattern, and slight to fit it.
+_TO_CHECK, _TO_FIT = 0.8, 0.25
 # As shares: how exactly `C T = I` should hold, and how far a given and an estimated curve may be bent for it.
 _EXACT, _GIVEN, _ESTIMATED = 0.003, 0.01, 0.05
 # An estimated curve has this many knots, whose second differences are penalised by this weight.
@@ -95,21 +95,24 @@ def side_channels(
     placement = _roughly_placed(side, straight.back(cube).numpy(), camera.margin, light, given)
     grid = straight(torch.from_numpy(Placement(0, 0).points(shape)).float(), lobes=1)
     seen = _seen(side, placement, grid.numpy()).amin(0)
-    placing, mixing = (Mixing(frame, operator, seen, camera.lag, share) for share in (_TO_PLACE, _TO_MIX))
+    checking, mixing = (Mixing(frame, operator, seen, camera.lag, share) for share in (_TO_CHECK, _TO_FIT))
     sampler = _linear(side, placement, mixing, mixing.cut(grid).numpy())
     rows = sampler(placement)
-    left = placing.unexplained(_with_ones(rows)) / max(placing.unexplained(torch.ones_like(rows[:1])), 1e-300)
+    left = checking.unexplained(_with_ones(rows)) / max(
+        checking.unexplained(torch.ones_like(rows[:1])), 1e-300
+    )
     if seen.mean() < _LEAST_SEEN or not left < _MOST_LEFT:
         raise CassiError(
             f"{side.name} does not show the frame's scene. It must be the same way up to within 5°, not "
             "mirrored, and at most 2.5 times as wide as the scene."
         )
     if left < _WELL_EXPLAINED:
-        placement = _registered(sampler, placement, placing, math.hypot(*shape) / 2)
+        placement = _registered(sampler, placement, mixing, math.hypot(*shape) / 2)
     images, seen = replace(sampler, grid=grid.numpy())(placement), _seen(side, placement, grid.numpy())
     curves = _regressed(images, cube, seen.amin(0), light) if given is None else given
     doubt = _ESTIMATED if given is None else _GIVEN
-    images = _unshaded(_without_black(images, mixing, curves, doubt), mixing, frame, operator)
+    if len(images) > 1:  # In a grey image, the scene's colours would pass for either fault.
+        images = _unshaded(_without_black(images, mixing, curves, doubt), mixing, frame, operator)
     rows = mixing.cut(images)
     curves = _consistent(curves, mixing.mix(rows), rows, doubt)
 
@@ -196,8 +199,7 @@ def _without_black(images: Tensor, mixing: Mixing, curves: Array, doubt: float) 
     if black.mean() < _LEAST_BLACK * float(rows.mean()):
         return images
     corrected = images - torch.from_numpy(black).float()[:, None, None]
-    # One channel explains too little of a frame to be believed on the level's size alone.
-    is_plain = len(images) > 1 and black.mean() > _PLAIN_BLACK * float(rows.mean())
+    is_plain = black.mean() > _PLAIN_BLACK * float(rows.mean())
     fault = f"has a black level of about {black.mean():.3g}"
     return _if_better(corrected, images, mixing, fault, 0 if is_plain else _LEAST_GAIN)
 
