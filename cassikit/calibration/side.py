@@ -111,10 +111,16 @@ def side_channels(
     images, seen = replace(sampler, grid=grid.numpy())(placement), _seen(side, placement, grid.numpy())
     curves = _regressed(images, cube, seen.amin(0), light) if given is None else given
     doubt = _ESTIMATED if given is None else _GIVEN
-    if len(images) > 1:  # In a grey image, the scene's colours would pass for either fault.
+    if len(images) > 1:
         images = _unshaded(_without_black(images, mixing, curves, doubt), mixing, frame, operator)
-    rows = mixing.cut(images)
-    curves = _consistent(curves, mixing.mix(rows), rows, doubt)
+        rows = mixing.cut(images)
+        curves = _consistent(curves, mixing.mix(rows), rows, doubt)
+    else:  # One channel tells too little of the spectra, so the first estimate sets its exposure.
+        curves = curves * float((images * seen).sum()) / (curves @ (cube * seen).sum((1, 2)).numpy())
+    if not (np.isfinite(curves).all() and (curves.max(1) > 0).all()):
+        raise CassiError(
+            f"{side.name} has a channel that does not fit the frame. Check it, and --side-response."
+        )
 
     moved = np.subtract(placement[:2], centred(side.values.shape[1:])[:2])
     logger.info(
@@ -246,10 +252,6 @@ def _consistent(curves: Array, mix: Array, rows: Tensor, doubt: float) -> Array:
         stiffness = np.diag([0, 1, 1, 1]) * gram[number, number] * (_EXACT / doubt) ** 2
         weights = np.linalg.solve(seen @ gram @ seen.T + stiffness, seen @ gram[number])
         found.append((weights @ waves).clip(0) * curve / exposure)
-    if not (np.isfinite(found).all() and (np.max(found, axis=1) > 0).all()):
-        raise CassiError(
-            "The side image's channels do not fit the frame. Check the image, and --side-response."
-        )
     return np.array(found)
 
 

@@ -25,8 +25,8 @@ def test_from_raw_files_to_a_plotted_reflectance(cli, blocks, commands):
     bands = np.interp(names["camera"].wavelengths, lab["nm"], np.arange(len(lab["nm"]))).round().astype(int)
     truth = ndimage.gaussian_filter(lab["scene"][bands].transpose(1, 2, 0), (0.7, 0.7, 0))
     with Path("spectra.csv").open() as table:
-        pink = [float(row["mean"]) for row in csv.DictReader(table) if row["region"] == "pink"]
-    assert np.abs(pink - truth[68:84, 8:24].mean((0, 1))).mean() < 0.05
+        box = [float(row["mean"]) for row in csv.DictReader(table) if row["region"] == "box"]
+    assert np.abs(box - truth[68:84, 8:24].mean((0, 1))).mean() < 0.05
     assert Path("reflectance.png").stat().st_size > 10_000
 
     alone, shots, side = (np.std(ck.read(name) - truth) for name in ("cube.mat", "shots.mat", "sharp.mat"))
