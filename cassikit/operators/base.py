@@ -57,6 +57,8 @@ class Operator(nn.Module):
     valid: Tensor | None
     #: The mean shift from one band to the next, in pixels, if the camera has a prism.
     step: float | None = None
+    #: Whether `gain` includes the lamp, as a white target gives it, so that a method need not look for one.
+    lamp_known: bool = False
 
     def __init__(
         self,

@@ -44,7 +44,7 @@ class Measurement:
                 capture = without_rim(capture, camera, camera.margin + 2 * straight.spare)
             operator = capture.operator(camera)
             if unit != 1 and operator.gain is not None:
-                operator = operator.replace(gain=operator.gain / unit)
+                operator = operator.replace(gain=operator.gain / unit, lamp_known=True)
             exposures.append((capture.frame[None] / unit, operator))
             levels.append(level)
         return cls(exposures, cameras[0], straight, levels[0])

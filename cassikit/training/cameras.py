@@ -27,9 +27,11 @@ ANY_GRID = tuple(float(wavelength) for wavelength in range(400, 701, 10))
 #: The share of its batches for each kind of camera.
 KINDS = {"single": 0.78, "dual": 0.05, "shots": 0.08, "side": 0.09}
 #: The share of its batches with a lamp that the camera knows, and with one that it does not.
-KNOWN_LIGHT, UNKNOWN_LIGHT = 0.14, 0.18
+KNOWN_LIGHT, UNKNOWN_LIGHT = 0.06, 0.2
 #: The share with real optics and noise, and with noise alone.
-REAL_OPTICS, NOISE_ALONE = 0.2, 0.17
+REAL_OPTICS, NOISE_ALONE = 0.1, 0.18
+#: The share that is as in a lab with a white target, in place of those: a known lamp, real optics and noise.
+LAB = 0.2
 
 
 class Cameras:
@@ -61,7 +63,8 @@ class Cameras:
         shifts, wavelengths, gain = whole.shifts.tolist(), whole.wavelengths, whole.gain
         if self.any_camera and rng.random() < 0.35:
             (shifts, wavelengths), gain = _any_geometry(rng), None
-        if self.any_camera and rng.random() < KNOWN_LIGHT:
+        is_lab = self.any_camera and rng.random() < LAB
+        if is_lab or (self.any_camera and rng.random() < KNOWN_LIGHT):
             light = random_lamp(rng, len(shifts)) ** rng.uniform(0.3, 1)
             gain = torch.from_numpy(light / light.max()).to(whole.mask)
 
@@ -78,7 +81,8 @@ class Cameras:
             drawn = Operator(
                 drawn.align(masks.to(whole.mask)), len(shifts), gain=gain, wavelengths=wavelengths
             )
-        elif kind == "shots":
+        drawn.lamp_known = is_lab
+        if kind == "shots":
             drawn = Stack(drawn, *(disperser() for _ in range(rng.choice([2, 2, 2, 3, 4, 4, 8]) - 1)))
         elif kind == "side":
             curves = torch.from_numpy(random_side_curves(rng, len(shifts), rng.choice([1, 3]))).to(whole.mask)
@@ -94,9 +98,10 @@ class Cameras:
         """The frames of these cubes, the camera that the method is told of, and the cubes to be learned."""
         if not self.any_camera:
             return self.noise(camera(cubes)) if self.noise else camera(cubes), camera, cubes
-        if rng.random() < UNKNOWN_LIGHT:
+        is_lab = camera.measurements(cubes.new_empty(0, *camera.frame_shape))[0][1].lamp_known
+        if not is_lab and rng.random() < UNKNOWN_LIGHT:
             cubes = cubes * torch.from_numpy(random_lamp(rng, camera.bands)).to(cubes)[:, None, None]
-        choice = rng.random()
+        choice = 0 if is_lab else rng.random()
         frames, camera, cubes = (
             with_real_optics(rng, cubes, camera) if choice < REAL_OPTICS else (camera(cubes), camera, cubes)
         )

@@ -118,7 +118,7 @@ class Adaptive(ck.Unfolding):
     def supervised(
         self, y: Tensor, operator: ck.Operator, truth: Tensor, stages: int | None, effort: str = "normal"
     ) -> tuple[list[Tensor], Tensor]:
-        """Making a cube is slow, so only two stages give one: any one, and the last. σ learns from one patch."""
+        """Making a cube is slow, so only two stages give one: any one, and the last. σ sees one patch."""
         states = list(islice(self.states(y, operator, VIEWS[0], effort == "fast"), stages))
         chosen = states[int(torch.randint(len(states), ()))], states[-1]
         cubes = [state.basis.cube(state.coefficients) for state in chosen]

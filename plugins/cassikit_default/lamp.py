@@ -31,7 +31,7 @@ class LampSearch:
 
     def __init__(self, y: Tensor, operator: ck.Operator, training: bool) -> None:
         self.y, self.operator, self.training = y, operator, training
-        self.ended = operator.bands < 2 * BROAD
+        self.ended = operator.bands < 2 * BROAD or operator.measurements(y)[0][1].lamp_known
 
     def relit(self, basis: Basis, coefficients: Tensor, stage: int) -> Basis:
         """A better basis, or the same one."""
