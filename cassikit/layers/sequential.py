@@ -33,9 +33,12 @@ class SequentialUpdate:
     Args:
         basis: `(bands, rank)`.
         sweeps: how often several shots are gone through. Each sweep comes nearer to their joint solution.
+        stray: as in `KalmanUpdate`, for the exposures that are not pixelwise.
     """
 
-    def __init__(self, y: Tensor, operator: Operator, basis: Tensor, sweeps: int = 1) -> None:
+    def __init__(
+        self, y: Tensor, operator: Operator, basis: Tensor, sweeps: int = 1, stray: float = 0
+    ) -> None:
         exposures = operator.measurements(y)
         with full_precision(y):
             self.pixelwise = [_Pixels(*each, basis) for each in exposures if is_pixelwise(each[1])]
@@ -49,7 +52,7 @@ class SequentialUpdate:
                 self.kept = LEFT + (1 - LEFT) / (1 + power.clamp_min(0) / (SEEN * power[-1] + 1e-30))
                 basis = basis @ self.axes
         self.others = [
-            (camera, KalmanUpdate(camera.turn(frame), camera.upright(), basis))
+            (camera, KalmanUpdate(camera.turn(frame), camera.upright(), basis, stray))
             for frame, camera in exposures
             if not is_pixelwise(camera)
         ]

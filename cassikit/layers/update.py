@@ -12,6 +12,8 @@ from cassikit.operators.solvers import Solver, conjugate_gradient, diagonal_solv
 
 #: The least noise variance of a frame's pixel, and that of a dead or missing one.
 FLOOR, DEAD = 1e-4, 1e12
+#: A pixel of the frame is lit if the diagonal of `A Aᵀ` reaches this.
+LIT = 1.5
 #: Where no exact solve is known, conjugate gradients run until the residual has fallen by this much.
 TOLERANCE, MOST_STEPS = 3e-2, 500
 #: An exported model has no loop, so each of its steps is written out.
@@ -28,13 +30,14 @@ class KalmanUpdate:
 
     Args:
         basis: `(bands, rank)`.
+        stray: the variance of stray light at a pixel that the mask leaves dark. It fades to 0 at lit ones.
     """
 
-    def __init__(self, y: Tensor, operator: Operator, basis: Tensor) -> None:
-        self.y, self.operator, self.basis = y, operator, basis
+    def __init__(self, y: Tensor, operator: Operator, basis: Tensor, stray: float = 0) -> None:
+        self.y, self.operator, self.basis, self.stray = y, operator, basis, stray
         with full_precision(y):
             self.exposures = [
-                _Exposure(frame, camera, basis) if camera.taps() is None else _Rows(frame, camera, basis)
+                (_Exposure if camera.taps() is None else _Rows)(frame, camera, basis, stray)
                 for frame, camera in operator.measurements(y)
             ]
         first = self.exposures[0]
@@ -58,7 +61,7 @@ class KalmanUpdate:
     ) -> tuple[Tensor, Tensor]:
         """The update as it is defined, with no kernel of its own."""
         smooth = variances[:, :1] * spectrum[:, None, None]
-        noise = self.operator.gram_diagonal(variances[:, 1:]) + _floor(self.y, self.operator)
+        noise = self.operator.gram_diagonal(variances[:, 1:]) + _floor(self.y, self.operator, self.stray)
 
         def prior(score: Tensor) -> Tensor:
             return direction * (direction * score).sum(1, keepdim=True) + smooth * score
@@ -105,8 +108,9 @@ def _fused_update(
     return update.in_torch(images, direction, variances, spectrum)
 
 
-def _floor(y: Tensor, camera: Operator) -> Tensor:
-    return FLOOR + DEAD * (1 - camera.keep_valid(torch.ones_like(y)))
+def _floor(y: Tensor, camera: Operator, stray: float) -> Tensor:
+    floor = FLOOR + DEAD * (1 - camera.keep_valid(torch.ones_like(y)))
+    return floor + stray * (1 - camera.gram_diagonal().detach() / LIT).relu() if stray else floor
 
 
 class _Exposure:
@@ -116,15 +120,15 @@ class _Exposure:
         rest: the part of the camera that is not solved for exactly, if any.
     """
 
-    def __init__(self, y: Tensor, camera: Operator, basis: Tensor) -> None:
-        self.y, self.camera, self.basis = y, camera, basis
+    def __init__(self, y: Tensor, camera: Operator, basis: Tensor, stray: float) -> None:
+        self.y, self.camera, self.basis, self.least_noise = y, camera, basis, _floor(y, camera, stray)
         self.rest: Operator | None = camera
 
     def solver(self, direction: Tensor, variances: Tensor, spectrum: Tensor) -> Solver:
         return diagonal_solver(self.noise(direction, variances, spectrum))
 
     def noise(self, direction: Tensor, variances: Tensor, spectrum: Tensor) -> Tensor:
-        noise = self.camera.gram_diagonal(variances[:, 1:]) + _floor(self.y, self.camera)
+        noise = self.camera.gram_diagonal(variances[:, 1:]) + self.least_noise
         if self.rest is None:
             return noise
         each_band = torch.einsum("bk,nkhw->nbhw", self.basis, direction).square()
@@ -138,8 +142,8 @@ class _Rows(_Exposure):
     Masks that differ per band are stood in for by their mean, with the gain that fits each band best.
     """
 
-    def __init__(self, y: Tensor, camera: Operator, basis: Tensor) -> None:
-        super().__init__(y, camera, basis)
+    def __init__(self, y: Tensor, camera: Operator, basis: Tensor, stray: float) -> None:
+        super().__init__(y, camera, basis, stray)
         assert isinstance(camera, SingleDisperser)
         masks = camera.plain_masks
         mean, self.taps, self.rest = masks.mean(1, keepdim=True), camera.taps(), None
@@ -149,7 +153,7 @@ class _Rows(_Exposure):
         self.mask, self.spread = camera.turn(mean).expand(len(y), -1, -1, -1), self.taps @ basis
         self.stride, self.wrap = camera.stride, camera.prism.wrap
         self.length = camera.prism.lit_length(self.mask.shape[3])
-        self.frame, self.floor = self._lit(y, 0), self._lit(_floor(y, camera), DEAD)
+        self.frame, self.floor = self._lit(y, 0), self._lit(self.least_noise, DEAD)
 
     def solver(self, direction: Tensor, variances: Tensor, spectrum: Tensor) -> Solver:
         turn, noise = self.camera.turn, self._lit(self.noise(direction, variances, spectrum), DEAD)

@@ -23,8 +23,10 @@ from cassikit_default.views import VIEWS, View
 
 #: How often several shots are gone through in a stage, in training and otherwise.
 TRAINING_SWEEPS, SWEEPS = 2, 4
-#: The denoiser is shown no larger step or score. One from a barely lit pixel would grow from stage to stage.
-STEP, SCORE = 1, 0.3
+#: The denoiser is shown no larger coefficient, step or score. An outlier would grow from stage to stage.
+COEFFICIENT, STEP, SCORE = 5, 1, 0.3
+#: Real optics blur light onto pixels that the mask leaves dark. Fitting that would give spikes.
+STRAY = 0.1
 
 
 class State(NamedTuple):
@@ -130,7 +132,7 @@ class Adaptive(ck.Unfolding):
         """Run the stages. All the frames share one lamp."""
         basis, shape = Basis(self.rank, operator.bands, y), operator.scene_shape
         sweeps, search = TRAINING_SWEEPS if self.training else SWEEPS, LampSearch(y, operator, self.training)
-        update = SequentialUpdate(y, operator, basis.matrix, sweeps)
+        update = SequentialUpdate(y, operator, basis.matrix, sweeps, STRAY)
         mask = self.of_mask(pad_to_multiple(view(operator.masks.mean(1, keepdim=True) - 0.5), 2))
         camera = self.of_camera(describe(operator, basis))
         # The coefficients, the step and the score are each brought to a like range.
@@ -149,7 +151,8 @@ class Adaptive(ck.Unfolding):
             bias = self.of_stage[index] + self.of_fast_stage[place] if fast else self.of_stage[index]
             stage = self.groups[index * len(self.groups) // len(self.of_stage)]
             step, score = step.to(mask).clamp(-STEP, STEP), (score * spread).to(mask).clamp(-SCORE, SCORE)
-            shown = blocks(view(coefficients), view(step), view(score), like=mask)
+            seen = coefficients.to(mask).clamp(-COEFFICIENT, COEFFICIENT)
+            shown = blocks(view(seen), view(step), view(score), like=mask)
             fresh = F.conv2d(shown, stage.read.weight * gains, bias + camera) + mask
             features = fresh if features is None else torch.addcmul(fresh, features, stage.keep.to(fresh))
             features, memory = stage.denoiser(features, None, memory)
@@ -158,7 +161,7 @@ class Adaptive(ck.Unfolding):
             with full_precision(y):
                 relit = search.relit(basis, coefficients, index)
             if relit is not basis:
-                basis, update = relit, SequentialUpdate(y, operator, relit.matrix, sweeps)
+                basis, update = relit, SequentialUpdate(y, operator, relit.matrix, sweeps, STRAY)
                 camera = self.of_camera(describe(operator, basis))
             spread, direction, variances, spectrum = stage.prior(maps[:, :3], coefficients, basis.spread)
             side_noise = 0.003 * torch.exp(6 * torch.tanh(maps[:, 3:])) if update.sides else spread

@@ -12,8 +12,10 @@ from torch import Tensor, nn
 import cassikit as ck
 from cassikit.layers import Fold, band_cosines, full_precision, pad_to_multiple
 
-#: A lamp is kept free of the first cosines, this many.
-BROAD = 3
+#: A lamp's broad shape is its first cosines, this many.
+BROAD = 4
+#: The fine structure that errors of the camera alone give a lamp, as the spread of its logarithm.
+SPURIOUS = 0.05
 
 
 class Basis:
@@ -35,12 +37,15 @@ class Basis:
     def relit(self, gains: Tensor) -> "Basis":
         """With each band times a gain. The lamp keeps a mean of 1, so the coefficients keep their range.
 
-        Its broad shape is left to the coefficients. The frame cannot tell the two apart, and on a real camera
-        a small bias in the gains would build up there from stage to stage.
+        On a real camera, a small bias in the gains would build up in the lamp's broad shape. A true lamp that
+        matters has fine structure too, so that sets a limit to each broad cosine.
         """
         log = (self.lamp * gains).log()
         broad = self.cosines[:, :BROAD]
-        lamp = (log - broad @ (log @ broad) / len(log)).exp()
+        shape = log @ broad / len(log)
+        fine = log - broad @ shape
+        limit = (fine.std() - SPURIOUS).clamp_min(0)
+        lamp = (fine + broad @ shape.clamp(-limit, limit)).exp()
         other = copy.copy(self)
         other.lamp = lamp / lamp.mean()
         other.matrix = self.cosines * self.spread * other.lamp[:, None]

@@ -6,7 +6,7 @@ from torch import Tensor
 
 import cassikit as ck
 from cassikit.layers import is_side
-from cassikit_default.basis import BROAD, Basis
+from cassikit_default.basis import Basis
 
 #: About this many pixels are fitted in a stage, as pairs of neighbouring rows spread over the frame.
 PIXELS = 20_000
@@ -21,7 +21,8 @@ BEND = 0.1
 #: The spread that is expected of a gain's change in one stage, and the limits of that change.
 SPREAD, LEAST, MOST = 0.1, 0.4, 5.0
 #: The stages in which the lamp is fitted.
-STAGES = (0, 1, 2, 3, 5, 7, 9)
+STAGES = (2, 3, 4, 5, 7, 9)
+FEWEST_BANDS = 6
 #: In training, the search ends at a lamp whose logarithm has a smaller spread than this, to save time.
 FLAT = 0.05
 
@@ -31,7 +32,7 @@ class LampSearch:
 
     def __init__(self, y: Tensor, operator: ck.Operator, training: bool) -> None:
         self.y, self.operator, self.training = y, operator, training
-        self.ended = operator.bands < 2 * BROAD or operator.measurements(y)[0][1].lamp_known
+        self.ended = operator.bands < FEWEST_BANDS or operator.measurements(y)[0][1].lamp_known
 
     def relit(self, basis: Basis, coefficients: Tensor, stage: int) -> Basis:
         """A better basis, or the same one."""

@@ -115,3 +115,11 @@ def test_a_method_without_sigma_and_an_unknown_effort_are_refused():
         ck.Runner(ck.load("gap-tv"))(operator(scene()), operator, with_sigma=True)
     with pytest.raises(ck.CassiError, match="Did you mean 'best'"):
         ck.Runner(ck.load("default"), effort="bets")
+
+
+def test_stray_light_where_the_mask_is_dark_gives_no_spike():
+    mask = torch.from_numpy(ck.generate_mask(64, 96, leak=0.02, blur=0))
+    cube, operator = scene(), ck.SingleDisperser(mask)
+    y = operator(cube)
+    blurred = torch.nn.functional.avg_pool2d(y, 3, 1, 1).lerp(y, 0.6)
+    assert ck.Runner(ck.load("default"))(blurred, operator).abs().max() < 2 * cube.max()
