@@ -19,6 +19,11 @@ settings.register_profile("cassikit", derandomize=True, deadline=None, max_examp
 settings.load_profile("cassikit")
 
 
+def pytest_configure():
+    # Two workers share the cores, so their idle threads must sleep instead of spinning.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+
+
 @pytest.fixture(autouse=True)
 def _seed():
     torch.manual_seed(0)

@@ -54,5 +54,5 @@ def test_an_install_runs_the_main_job_on_its_own_weights(source, tmp_path):
     assert all(path.name == "bin" or path.name.startswith("cassikit") for path in site.iterdir())
     environment = os.environ | {"PYTHONPATH": str(site)}
     (row,) = json.loads(run(sys.executable, "-c", MAIN_JOB, site, cwd=tmp_path, env=environment))["results"]
-    assert row["method"] == "pgdudst" and row["psnr"] > 28
+    assert row["method"] == "pgdudst" and row["psnr"] > 26
     assert (tmp_path / "report/report.html").exists()

@@ -84,7 +84,7 @@ def test_the_other_vector_width():
 import sys, pytest
 from cassikit.kernels.simd import LANES
 assert LANES == {lanes}
-sys.exit(pytest.main(["-qx", "-p", "no:cacheprovider", "layers"]))
+sys.exit(pytest.main(["-qx", "-n0", "-p", "no:cacheprovider", "layers"]))
 """
     environment = os.environ | {"CASSIKIT_LANES": lanes, "OMP_NUM_THREADS": "1"}
     command, tests = [sys.executable, "-c", script], Path(__file__).parents[1]

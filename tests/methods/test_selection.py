@@ -183,7 +183,7 @@ def test_a_pair_takes_the_shipped_weights_and_their_stage_count():
 
 
 @pytest.mark.parametrize(
-    ("bands", "step", "first", "last"), [(28, 2, 900, 1700), (4, 0.5, 450, 650), (100, 1, 430, 860)]
+    ("bands", "step", "first", "last"), [(28, 2, 900, 1700), (4, 3, 450, 650), (100, 1, 430, 860)]
 )
 def test_default_is_chosen_beyond_its_training_since_it_still_wins(bands, step, first, last):
     wavelengths = torch.linspace(first, last, bands)
@@ -198,13 +198,17 @@ def test_default_is_chosen_beyond_its_training_since_it_still_wins(bands, step, 
 
 
 @pytest.mark.parametrize(
-    ("kind", "shape", "expected"),
-    [("dual-disperser", (8, 64), "gap-tv"), ("multi-shot", (2, 8, 64), "default")],
+    ("make", "expected"),
+    [
+        (lambda: ck.get_registry().get("operator", "dual-disperser")(torch.rand(8, 64)), "default"),
+        (lambda: ck.get_registry().get("operator", "multi-shot")(torch.rand(2, 8, 64)), "default"),
+        (lambda: ck.Operator(torch.rand(8, 64), optics=[ck.Blur(1)]), "gap-tv"),
+        (lambda: ck.SingleDisperser(torch.rand(64, 1)), "gap-tv"),
+    ],
+    ids=["dual disperser", "two shots", "blur alone", "one pixel wide"],
 )
-def test_weights_are_chosen_only_for_a_camera_that_shears(kind, shape, expected):
-    assert (
-        ck.Selection().load_for(ck.get_registry().get("operator", kind)(torch.rand(shape))).name == expected
-    )
+def test_weights_are_chosen_only_for_the_kinds_of_camera_that_they_met(make, expected):
+    assert ck.Selection().load_for(make()).name == expected
 
 
 def test_importing_is_light_and_changes_no_setting():
