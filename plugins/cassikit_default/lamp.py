@@ -78,7 +78,8 @@ def band_gains(y: Tensor, operator: ck.Operator, basis: Basis, coefficients: Ten
         sums.append([*products, residual.square().sum(), residual.numel()])
     if not sums:
         return y.new_ones(operator.bands)
-    gains = (1 + _two_stage_least_squares(*map(sum, zip(*sums, strict=True)))).clamp_min(1e-3)
+    totals = [sum(terms[1:], terms[0]) for terms in zip(*sums, strict=True)]
+    gains = (1 + _two_stage_least_squares(*totals)).clamp_min(1e-3)
     return (gains / gains.mean()).clamp(LEAST, MOST)
 
 
