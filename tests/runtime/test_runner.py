@@ -72,7 +72,7 @@ def test_strips_cover_every_row_once(rows):
 
 
 def test_a_small_memory_budget_makes_strips_that_lose_nothing(monkeypatch):
-    cube, operator = scene(96, 200), ck.SingleDisperser(ck.generate_mask(96, 200), direction="down")
+    cube, operator = scene(256, 200), ck.SingleDisperser(ck.generate_mask(256, 200), direction="down")
     run = ck.Runner(ck.load("default"))
     whole = run(operator(cube), operator)
     monkeypatch.setattr(tiles, "MEMORY_BUDGET", 1)
