@@ -17,7 +17,7 @@ import cassikit as ck
         (lambda: ck.build("default", stages=3, options={"widths": []}).eval(), {"bands": 9, "step": 1.5}),
         (lambda: ck.build("pgdudst", stages=1, bands=8), {"bands": 8}),
     ],
-    ids=["gap-tv", "kalman", "pgdudst"],
+    ids=["gap-tv", "default", "pgdudst"],
 )
 @pytest.mark.slow
 def test_onnxruntime_gives_the_cube_of_reconstruct(cli, make, geometry):
