@@ -46,7 +46,7 @@ def python(*arguments: object, **environment: str) -> bool:
 
 
 def test(flags: argparse.Namespace) -> bool:
-    tests = ["-m", "pytest", HERE.parent / "tests/test_cuda.py", "-qn0", "-m", "cuda", "-k", flags.k]
+    tests = ["-m", "pytest", HERE.parent / "tests/test_cuda.py", "-q", "-n0", "-m", "cuda", "-k", flags.k]
     return python(*tests, CASSIKIT_TEST_DEVICE=flags.device)
 
 

@@ -1,4 +1,4 @@
-"""Fused CPU kernels, compiled by numba on first use and cached on disk.
+"""Fused kernels, compiled on first use and cached on disk: by numba for the CPU, and by Triton for a GPU.
 
 A few lines of torch define each operation, and `accelerated` names the `Kernel` that may stand in for them.
 The torch form takes every call that the kernel does not, so all errors and all broadcasting are torch's.
@@ -21,13 +21,16 @@ logger = logging.getLogger(__name__)
 
 Operation = TypeVar("Operation", bound=Callable[..., Any])
 
+#: Where the GPU's kernels run. Triton's interpreter rehearses them on the CPU.
+GPU = "cpu" if os.environ.get("TRITON_INTERPRET") == "1" else "cuda"
+
 _enabled = ContextVar("kernels_enabled", default=True)
 # The kernels loaded so far, by name. One that failed to compile is None.
 _loaded: dict[str, type["Kernel"] | None] = {}
 
 
 class CompilationError(Exception):
-    """numba could not be loaded, or could not compile a kernel."""
+    """numba or Triton could not be loaded, or could not compile a kernel."""
 
 
 class Unsupported(Exception):
@@ -69,19 +72,25 @@ def require(condition: object) -> None:
         raise Unsupported
 
 
-def check(tensor: Tensor | None, *shape: int | tuple[int, ...] | None, dtype: Any = torch.float32) -> Any:
+def check(
+    tensor: Tensor | None,
+    *shape: int | tuple[int, ...] | None,
+    dtype: Any = torch.float32,
+    device: str = "cpu",
+) -> Any:
     """Require a tensor, if given, to have values and this shape. A size is a number, a choice or None."""
     if tensor is None:
         return None
-    require(_ordinary(tensor, dtype) and tensor.ndim == len(shape) and tensor.numel())
+    require(_ordinary(tensor, dtype, device) and tensor.ndim == len(shape) and tensor.numel())
     for size, wanted in zip(tensor.shape, shape, strict=True):
         require(wanted is None or size == wanted or (isinstance(wanted, tuple) and size in wanted))
     return tensor.shape
 
 
-def _ordinary(tensor: Any, dtype: torch.dtype = torch.float32) -> bool:
+def _ordinary(tensor: Any, dtype: torch.dtype = torch.float32, device: str = "cpu") -> bool:
     plain = type(tensor) in (Tensor, nn.Parameter)
-    return plain and tensor.is_cpu and tensor.dtype == dtype and tensor.layout == torch.strided
+    there = plain and (tensor.is_cpu if device == "cpu" else tensor.is_cuda)
+    return there and tensor.dtype == dtype and tensor.layout == torch.strided
 
 
 @contextmanager
@@ -94,16 +103,19 @@ def disabled() -> Iterator[None]:
         _enabled.reset(token)
 
 
-def accelerated(name: str) -> Callable[[Operation], Operation]:
+def accelerated(name: str, on_gpu: str | None = None) -> Callable[[Operation], Operation]:
     """Let the kernel `module:Class` stand in for a function of positional arguments.
 
-    The module is imported on first use, since numba is slow to load.
+    `on_gpu` names the kernel for tensors on a GPU. Modules are slow to load, so that waits for their use.
     """
 
     def decorate(torch_form: Operation) -> Operation:
         @wraps(torch_form)
         def operation(*arguments: Any) -> Any:
-            if usable() and any(map(_ordinary, arguments)):
+            if on_gpu and usable() and any(_ordinary(argument, device=GPU) for argument in arguments):
+                with _falling_back(on_gpu):
+                    return _run(on_gpu, torch_form, arguments)
+            elif usable() and any(map(_ordinary, arguments)):
                 with _falling_back(name):
                     return _run(name, torch_form, arguments)
             return torch_form(*arguments)
@@ -155,7 +167,8 @@ class _Differentiable(torch.autograd.Function):
         arguments = [c if t is None else t for t, c in zip(ctx.saved_tensors, ctx.constants, strict=True)]
         kernel.needs, found = ctx.needs_input_grad[1:], None
         # With gradients on, the caller wants a second derivative, which only the torch form has.
-        if _loaded[name] and usable(*grads) and not torch.is_grad_enabled():
+        ordinary = all(_ordinary(grad, device=grad.device.type) for grad in grads)
+        if _loaded[name] and usable() and ordinary and not torch.is_grad_enabled():
             with _falling_back(name):
                 found = dict(enumerate(kernel.backward(*grads, *arguments)))
         if found is None:
@@ -168,7 +181,7 @@ def _torch_gradients(
     torch_form: Callable[..., Any], arguments: list[Any], needs: Sequence[bool], grads: Sequence[Tensor]
 ) -> dict[Any, Tensor | None]:
     """The gradients by the arguments' positions, from running the torch form again."""
-    with torch.enable_grad(), torch.autocast("cpu", enabled=False), disabled():
+    with torch.enable_grad(), torch.autocast(grads[0].device.type, enabled=False), disabled():
         # Views keep apart two arguments that are one tensor.
         inputs = {i: a.view_as(a) for i, a in enumerate(arguments) if needs[i] and a is not None}
         if not inputs:

@@ -9,41 +9,28 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cassikit.kernels import Kernel, check, require
+from cassikit.kernels import check, require
+from cassikit.kernels.adjoints import SpreadKernel, SumKernel
 from cassikit.kernels.launch import empty, inlined, kernel, per_worker
 from cassikit.kernels.matmul import share
 from cassikit.kernels.simd import LANES, load, load_first, store, store_first
 
 
-class Sum(Kernel):
-    """`Shear.sum`."""
-
+class Sum(SumKernel):
     def forward(self, shear: Any, cube: Tensor, masks: Tensor) -> Tensor:
         height = check(cube, None, (1, len(shear.offsets)), None, shear.width)[2]
         camera = _camera(len(cube), height, masks, shear)
         _sum(*camera, cube, frame := cube.new_empty(max(len(cube), len(masks)), height, shear.length))
         return frame
 
-    def backward(self, grad: Tensor, shear: Any, cube: Tensor, masks: Tensor) -> tuple[Tensor | None, ...]:
-        of_cube = Spread().forward(shear, grad, masks).sum_to_size(cube.shape) if self.needs[1] else None
-        of_masks = Spread().forward(shear, grad, cube).sum_to_size(masks.shape) if self.needs[2] else None
-        return None, of_cube, of_masks
 
-
-class Spread(Kernel):
-    """`Shear.spread`."""
-
+class Spread(SpreadKernel):
     def forward(self, shear: Any, frame: Tensor, masks: Tensor) -> Tensor:
         batch, height, _ = check(frame, None, None, shear.length)
         camera = _camera(batch, height, masks, shear)
         cube = empty(max(batch, len(masks)), len(shear.offsets), height, shear.width)
         _spread(*camera, frame, cube)
         return cube
-
-    def backward(self, grad: Tensor, shear: Any, frame: Tensor, masks: Tensor) -> tuple[Tensor | None, ...]:
-        of_frame = Sum().forward(shear, grad, masks).sum_to_size(frame.shape) if self.needs[1] else None
-        of_masks = self.forward(shear, frame, grad).sum_to_size(masks.shape) if self.needs[2] else None
-        return None, of_frame, of_masks
 
 
 def _camera(batch: int, height: int, masks: Tensor, shear: Any) -> tuple[Any, ...]:

@@ -17,7 +17,7 @@ from cassikit.layers.hourglass import ChannelNorm, FeedForward, Hourglass
 from cassikit.layers.inputs import cropped, rescaled, shifted_back, with_masks
 from cassikit.layers.resampling import Fold, Unfold, pad_to_multiple
 from cassikit.layers.sequential import SequentialUpdate, is_pixelwise, is_side
-from cassikit.layers.spectra import band_cosines
+from cassikit.layers.spectra import band_cosines, constants
 from cassikit.layers.update import KalmanUpdate
 from cassikit.operators.solvers import full_precision
 
@@ -34,6 +34,7 @@ __all__ = [
     "Unfold",
     "affine",
     "band_cosines",
+    "constants",
     "conv_chain",
     "convolve",
     "cosines",

@@ -23,11 +23,8 @@ def pointwise(image: Tensor, weight: Tensor, add: Tensor | None = None) -> Tenso
 
 @kernels.accelerated("cassikit.kernels.pointwise:Pointwise")
 def _pointwise(image: Tensor, matrices: Tensor, add: Tensor | None) -> Tensor:
-    product = (
-        image.permute(0, 2, 3, 1).contiguous().flatten(1, 2)
-        @ (matrices[0] if len(matrices) == 1 else matrices).mT
-    )
-    out = product.unflatten(1, image.shape[2:]).permute(0, 3, 1, 2)
+    pixels = image.permute(0, 2, 3, 1).contiguous()
+    out = (pixels @ (matrices[0] if len(matrices) == 1 else matrices[:, None]).mT).permute(0, 3, 1, 2)
     return out if add is None else out + add
 
 
@@ -40,6 +37,8 @@ def gram(a: Tensor, b: Tensor) -> Tensor:
 @kernels.accelerated("cassikit.kernels.pointwise:Gram")
 def _gram(a: Tensor, b: Tensor) -> Tensor:
     with torch.autocast(a.device.type, enabled=False):
+        if a.is_cuda:  # One long sum for each image would leave most of a GPU idle.
+            return (a.permute(0, 2, 1, 3) @ b.permute(0, 2, 3, 1)).sum(1)
         return torch.einsum("nchw,ndhw->ncd", a, b)
 
 
@@ -102,14 +101,23 @@ def _separable(
 ) -> Tensor:  # fmt: skip
     image = std_norm(image) if norm else image
     image = image if expand is None else F.conv2d(image, expand[..., None, None], bias)
-    image = _gelu_first(
-        F.conv2d(_gelu_first(image, before), depthwise, padding=1, groups=len(depthwise)), after
-    )
+    image = _gelu_first(_depthwise(_gelu_first(image, before), depthwise), after)
     if gate:
         first, second = image.chunk(2, 1)
         image = F.gelu(first) * second
     image = image if project is None else F.conv2d(image, project[..., None, None])
     return image if add is None else image + add
+
+
+SHIFTED = False
+
+
+def _depthwise(image: Tensor, taps: Tensor) -> Tensor:
+    if not (SHIFTED and torch.compiler.is_compiling()):
+        return F.conv2d(image, taps, padding=1, groups=len(taps))
+    (height, width), padded = image.shape[2:], F.pad(image.permute(0, 2, 3, 1), (0, 0, 1, 1, 1, 1))
+    terms = [padded[:, y : y + height, x : x + width] * taps[:, 0, y, x] for y in range(3) for x in range(3)]
+    return sum(terms[1:], terms[0]).to(image.dtype).permute(0, 3, 1, 2)
 
 
 def _gelu_first(image: Tensor, count: int) -> Tensor:

@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cassikit.layers.spectra import band_cosines
+from cassikit.layers.spectra import band_cosines, constants
 from cassikit.operators.base import Operator
 from cassikit.operators.solvers import conjugate_gradient, diagonal_solver, true_fp32
 
@@ -26,11 +26,11 @@ def gaussian_estimate(y: Tensor, operator: Operator, iterations: int) -> Tensor:
     (height, width), bands = operator.scene_shape, operator.bands
     order = torch.arange(RANK, dtype=y.dtype, device=y.device)
     cosines = band_cosines(bands, RANK, y.device).to(y).expand(len(y), -1, -1)
-    grey, colour = y.new_tensor([GREY, COLOUR])[..., None]
+    grey, colour = constants(GREY + COLOUR, y).view(2, -1, 1)
     octaves = torch.where(order == 0, grey, colour)
     variances = (octaves / (1 + (order / 2) ** 2.5))[..., None, None]
     multiple = 2 ** (len(GREY) - 1)
-    taps = y.new_tensor([0.25, 0.75, 0.75, 0.25])
+    taps = constants([0.25, 0.75, 0.75, 0.25], y)
     window = torch.outer(taps, taps).expand(RANK, 1, 4, 4)
     # On a GPU, channels last would send the convolution to cuDNN, which may round to TF32.
     layout = torch.channels_last if y.is_cpu else torch.contiguous_format

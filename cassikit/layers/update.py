@@ -101,7 +101,7 @@ class KalmanUpdate:
         return solve
 
 
-@kernels.accelerated("cassikit.kernels.kalman:Update")
+@kernels.accelerated("cassikit.kernels.kalman:Update", "cassikit.kernels.cuda.kalman:Update")
 def _fused_update(
     images: Tensor, direction: Tensor, variances: Tensor, spectrum: Tensor, update: KalmanUpdate
 ) -> tuple[Tensor, Tensor]:

@@ -29,12 +29,12 @@ class Shear(NamedTuple):
         """The adjoint of `disperse`."""
         return self._gather(planes, self.width, sign=1)
 
-    @kernels.accelerated("cassikit.kernels.shear:Sum")
+    @kernels.accelerated("cassikit.kernels.shear:Sum", "cassikit.kernels.cuda.shear:Sum")
     def sum(self, cube: Tensor, masks: Tensor) -> Tensor:
         """The frame `Σ_b disperse(masks · cube)`. Both broadcast over the batch and the bands."""
         return self.disperse(masks * cube).sum(1)
 
-    @kernels.accelerated("cassikit.kernels.shear:Spread")
+    @kernels.accelerated("cassikit.kernels.shear:Spread", "cassikit.kernels.cuda.shear:Spread")
     def spread(self, frame: Tensor, masks: Tensor) -> Tensor:
         """The adjoint of `sum` in the cube."""
         return masks * self.align(frame[:, None])

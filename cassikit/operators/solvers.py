@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 Solver = Callable[[Tensor], Tensor]
 
 #: On a GPU, the steps between checks on a solve that runs to rounding error. Each check waits for the device.
-CHECK_EVERY = 16
+CHECK_EVERY = 32
 
 
 @contextmanager

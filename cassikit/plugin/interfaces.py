@@ -17,11 +17,14 @@ class Traits:
         default_stages: the stage count where none is asked for, or `None` if it has no stages.
         fast_options: the spec fields that the `fast` recipe sets when it trains from scratch.
         hosts_denoisers: whether a denoiser that is given alone, and has no spec, goes in this framework.
+        replayable: whether a GPU may record its work once and replay it. It must then draw nothing at random
+            in Python, and keep nothing from call to call. A subclass has to say so again.
     """
 
     default_stages: ClassVar[int | None] = None
     fast_options: ClassVar[Mapping[str, Any]] = {}
     hosts_denoisers: ClassVar[bool] = False
+    replayable: ClassVar[bool] = False
 
 
 class Denoiser(nn.Module, Traits):

@@ -28,8 +28,9 @@ MOST_VERSIONS = 32
 class Compilation:
     """Compiles a method's denoisers in place, or the whole network if it has none.
 
-    Stages share their code, so this compiles once. `auto` does so for long jobs on a GPU alone, since on
-    the CPU the fused kernels need no waiting. On a GPU, `on` also records CUDA graphs.
+    Stages share their code, so this compiles once. A module whose class sets `compiles_alone` is compiled in
+    place of the denoiser round it or within it. `auto` compiles for long jobs on a GPU alone, since on the
+    CPU the fused kernels need no waiting.
 
     Attributes:
         modules: those that are compiled.
@@ -52,20 +53,24 @@ class Compilation:
         # Dynamo counts versions, and learns which sizes vary, for the whole process. Without this, a method's
         # speed would depend on those that ran before it.
         torch.compiler.reset()
-        self.modules = [module for module in method.modules() if isinstance(module, Denoiser)]
-        self.modules = self.modules or [method.network]
+        self.modules = _repeated(method.network) or [method.network]
         for module in self.modules:
-            module.compile(mode="reduce-overhead" if on_gpu and mode == "on" else None)
+            module.compile(dynamic=False if on_gpu else None)
 
-    def step(self, work: Callable[[], T]) -> T:
-        """Do one reconstruction, or one forward and backward pass. If compiling fails, do it uncompiled."""
+    def step(self, work: Callable[[], T], rare: bool = False) -> T:
+        """Do one reconstruction, or one forward and backward pass. If compiling fails, do it uncompiled.
+
+        Work on a `rare` shape is not worth compiling.
+        """
         self.compiled_last_step = False
         if not self.modules:
             return work()
+        if rare:
+            with torch.compiler.set_stance("force_eager"):
+                return work()
         from torch._dynamo import config, exc, utils
 
         graphs = utils.counters["stats"]["unique_graphs"]
-        torch.compiler.cudagraph_mark_step_begin()  # So that a stage's results outlive the next stage.
         try:
             with config.patch(recompile_limit=max(config.recompile_limit, MOST_VERSIONS)):
                 result = work()
@@ -78,6 +83,13 @@ class Compilation:
             module._compiled_call_impl = None
         self.modules, self.compiled_last_step = [], True
         return work()
+
+
+def _repeated(module: nn.Module) -> list[nn.Module]:
+    if getattr(module, "compiles_alone", False):
+        return [module]
+    within = [part for child in module.children() for part in _repeated(child)]
+    return within or ([module] if isinstance(module, Denoiser) else [])
 
 
 def _missing(device: torch.device) -> str:

@@ -2,6 +2,7 @@
 
 import copy
 import logging
+from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
@@ -15,6 +16,7 @@ from cassikit.operators.solvers import true_fp32
 from cassikit.runtime.allocator import reusing_memory
 from cassikit.runtime.compilation import Compilation
 from cassikit.runtime.device import autocast, pick_device, pick_precision
+from cassikit.runtime.replay import Replay, can_replay
 from cassikit.runtime.state import evaluating
 from cassikit.runtime.tiles import reconstruct_in_strips, strip_height
 
@@ -22,6 +24,8 @@ logger = logging.getLogger(__name__)
 
 #: With more values than this, glibc would map and fault in each temporary afresh.
 LARGE_CUBE = 2**22
+#: On a GPU, the sizes of frame or strip whose work is recorded.
+RECORDINGS = 4
 
 
 class Runner:
@@ -51,6 +55,8 @@ class Runner:
         self.precision = pick_precision(precision, self.device, method)
         self.method = method.to(self.device)
         self._compilation = Compilation(self.method, compile, self.device)
+        replays = compile != "off" and can_replay(method, self.device)
+        self._replay = Replay(self.device, RECORDINGS) if replays else None
         self.tile = tile
         self._warned = False
 
@@ -83,15 +89,29 @@ class Runner:
             self.method.level(y, operator) if unknown_units or self.method.spec.scaling == "auto" else None
         )
 
+        def run(frames: Tensor, camera: Operator, level: Tensor | None) -> Tensor:
+            with autocast(self.precision, self.device):
+                return self.method(frames, camera, level, effort=self.effort, with_sigma=with_sigma)
+
+        work: Callable[..., Tensor] = run
+        if self._replay:  # A recording reads the weights where they were.
+            places = tuple(weight.data_ptr() for weight in self.method.parameters())
+            work = partial(self._replay, run, (self.effort, self.precision, with_sigma, places))
+
         def reconstruct(frames: Tensor, camera: Operator) -> Tensor:
-            with evaluating(self.method), true_fp32(), autocast(self.precision, self.device):
-                work = partial(self.method, frames, camera, level, effort=self.effort, with_sigma=with_sigma)
-                return self._compilation.step(work).float().cpu()
+            with evaluating(self.method), true_fp32():
+                return self._on_cpu(self._compilation.step(partial(work, frames, camera, level)).float())
 
         upright = operator.upright()
         height = self.tile or strip_height(self.method, upright, len(y))
         with reusing_memory() if y.numel() * operator.bands > LARGE_CUBE else nullcontext():
             return operator.turn_back(reconstruct_in_strips(reconstruct, operator.turn(y), upright, height))
+
+    def _on_cpu(self, cubes: Tensor) -> Tensor:
+        """A series of frames comes back through pinned memory, which is several times faster."""
+        if self._replay and self._replay.recordings:
+            return torch.empty_like(cubes, device="cpu", pin_memory=True).copy_(cubes)
+        return cubes.cpu()
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from cassikit.operators.base import Operator
 MEMORY_BUDGET = 2.5 * 2**30
 OVERLAP = 16
 # Strips start on multiples of this, so that all of them meet a U-net's grid alike.
-GRID = 8
+GRID = 16
 
 
 def strip_height(method: Method, operator: Operator, batch: int) -> int:

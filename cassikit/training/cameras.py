@@ -16,22 +16,26 @@ from cassikit.operators.masks import generate_mask
 from cassikit.operators.noise import Noise
 from cassikit.operators.single import SingleDisperser
 from cassikit.operators.stack import Stack
-from cassikit.training.physics import Measured, with_noise, with_real_optics
+from cassikit.training.physics import Measured, per_band, with_noise, with_real_optics
 
 # The range over which `any_camera` draws, and the wavelengths at which it keeps scenes.
 ANY_BANDS = (4, 128)
 ANY_STEP = (0.5, 4)
-WIDEST_SPREAD = 140
+WIDEST_SPREAD = 126
 FEWEST_ROWS = 16
 ANY_GRID = tuple(float(wavelength) for wavelength in range(400, 701, 10))
 #: The share of its batches for each kind of camera.
 KINDS = {"single": 0.78, "dual": 0.05, "shots": 0.08, "side": 0.09}
-#: The share of its batches with a lamp that the camera knows, and with one that it does not.
-KNOWN_LIGHT, UNKNOWN_LIGHT = 0.06, 0.2
+#: The share of its batches with a lamp that the camera knows, and with light that it knows to be flat.
+KNOWN_LIGHT, KNOWN_FLAT = 0.06, 0.4
+#: Of the others, the share with a lamp that it does not know.
+UNKNOWN_LIGHT = 0.4
 #: The share with real optics and noise, and with noise alone.
 REAL_OPTICS, NOISE_ALONE = 0.1, 0.18
 #: The share that is as in a lab with a white target, in place of those: a known lamp, real optics and noise.
 LAB = 0.2
+#: The patches of a larger batch share this many masks.
+MOST_MASKS = 6
 
 
 class Cameras:
@@ -53,54 +57,63 @@ class Cameras:
         # Cameras are made and checked on the CPU, since each check would wait for a GPU.
         self._on_cpu = camera if camera.mask.is_cpu else copy.deepcopy(camera).cpu()
 
-    def draw(self, rng: np.random.Generator, batch: int, height: int, width: int, wrap: bool) -> Operator:
-        whole = self._on_cpu
+    def draw(
+        self, rng: np.random.Generator, batch: int, height: int, width: int, wrap: bool,
+        design: np.random.Generator | None = None,
+    ) -> Operator:  # fmt: skip
+        """`design` draws all that shapes a method's work on the camera, and `rng` its masks and curves."""
+        whole, device, design = self._on_cpu, self.camera.mask.device, design or rng
         if not self.cuts_patches:
             rows = min(max(FEWEST_ROWS, height * width // whole.scene_shape[1]), whole.scene_shape[0])
             top = int(rng.integers(whole.scene_shape[0] - rows + 1))
             return self.camera.rows(slice(top, top + rows)) or self.camera
         assert isinstance(whole, SingleDisperser)
         shifts, wavelengths, gain = whole.shifts.tolist(), whole.wavelengths, whole.gain
-        if self.any_camera and rng.random() < 0.35:
-            (shifts, wavelengths), gain = _any_geometry(rng), None
-        is_lab = self.any_camera and rng.random() < LAB
-        if is_lab or (self.any_camera and rng.random() < KNOWN_LIGHT):
+        if self.any_camera and design.random() < 0.35:
+            (shifts, wavelengths), gain = _any_geometry(design), None
+        is_lab = self.any_camera and design.random() < LAB
+        if is_lab or (self.any_camera and design.random() < KNOWN_LIGHT):
             light = random_lamp(rng, len(shifts)) ** rng.uniform(0.3, 1)
             gain = torch.from_numpy(light / light.max()).to(whole.mask)
 
-        def disperser() -> SingleDisperser:
-            masks = torch.stack([self._mask(rng, height, width) for _ in range(batch)]).to(whole.mask)
-            return SingleDisperser(
-                masks, len(shifts), shifts=shifts, gain=gain, wavelengths=wavelengths, wrap=wrap
-            )
+        def masks(width: int, generated: bool = False) -> Tensor:
+            distinct = [self._mask(rng, height, width, generated) for _ in range(min(batch, MOST_MASKS))]
+            return torch.stack([distinct[index % len(distinct)] for index in range(batch)]).to(whole.mask)
 
-        kind = rng.choice(list(KINDS), p=list(KINDS.values())) if self.any_camera else "single"
+        def disperser() -> SingleDisperser:
+            return SingleDisperser(
+                masks(width), len(shifts), shifts=shifts, gain=gain, wavelengths=wavelengths, wrap=wrap
+            ).to(device, non_blocking=True)
+
+        kind = design.choice(list(KINDS), p=list(KINDS.values())) if self.any_camera else "single"
         drawn: Operator = disperser()
         if kind == "dual":  # Each band meets its own part of a longer mask.
-            masks = torch.stack([self._mask(rng, height, drawn.frame_shape[1], True) for _ in range(batch)])
-            drawn = Operator(
-                drawn.align(masks.to(whole.mask)), len(shifts), gain=gain, wavelengths=wavelengths
-            )
-        drawn.lamp_known = is_lab
+            parts = drawn.align(masks(drawn.frame_shape[1], True).to(device, non_blocking=True))
+            drawn = Operator(parts, len(shifts), gain=drawn.gain, wavelengths=wavelengths)
+        drawn.lamp_known = is_lab or (self.any_camera and gain is None and design.random() < KNOWN_FLAT)
         if kind == "shots":
-            drawn = Stack(drawn, *(disperser() for _ in range(rng.choice([2, 2, 2, 3, 4, 4, 8]) - 1)))
+            drawn = Stack(drawn, *(disperser() for _ in range(design.choice([2, 2, 2, 3, 4, 4, 8]) - 1)))
         elif kind == "side":
-            curves = torch.from_numpy(random_side_curves(rng, len(shifts), rng.choice([1, 3]))).to(whole.mask)
+            curves = torch.from_numpy(random_side_curves(rng, len(shifts), design.choice([1, 3]))).to(
+                whole.mask
+            )
             clear = whole.mask.new_ones(height, width)
             curves = curves if gain is None else curves * gain
-            drawn = Stack(drawn, *(Operator(clear, len(shifts), gain=curve) for curve in curves))
-        if self.any_camera and rng.random() < 0.08:
+            sides = (Operator(clear, len(shifts), gain=curve) for curve in curves)
+            drawn = Stack(drawn, *(side.to(device, non_blocking=True) for side in sides))
+        if self.any_camera and design.random() < 0.08:
             valid = rng.random((batch, *drawn.frame_shape)) > rng.uniform(0, 0.08)
             drawn = drawn.replace(valid=torch.from_numpy(valid).to(whole.mask))
-        return drawn.to(self.camera.mask.device)
+        return drawn.to(device, non_blocking=True)
 
     def measure(self, rng: np.random.Generator, cubes: Tensor, camera: Operator) -> Measured:
         """The frames of these cubes, the camera that the method is told of, and the cubes to be learned."""
         if not self.any_camera:
             return self.noise(camera(cubes)) if self.noise else camera(cubes), camera, cubes
-        is_lab = camera.measurements(cubes.new_empty(0, *camera.frame_shape))[0][1].lamp_known
-        if not is_lab and rng.random() < UNKNOWN_LIGHT:
-            cubes = cubes * torch.from_numpy(random_lamp(rng, camera.bands)).to(cubes)[:, None, None]
+        _, first = camera.measurements(cubes.new_empty(0, *camera.frame_shape))[0]
+        is_lab = first.lamp_known and first.gain is not None
+        if not first.lamp_known and rng.random() < UNKNOWN_LIGHT:
+            cubes = cubes * per_band(random_lamp(rng, camera.bands), cubes)
         choice = 0 if is_lab else rng.random()
         frames, camera, cubes = (
             with_real_optics(rng, cubes, camera) if choice < REAL_OPTICS else (camera(cubes), camera, cubes)

@@ -25,7 +25,7 @@ SIDE = 256
 TRAINING_SEEDS = range(2**40, 2**40 + 24)
 VALIDATION_SEEDS = range(2**41, 2**41 + 2)
 #: How often a patch is cut from each kind of scene, where a run has them all.
-SHARES = {"scenes": 0.7, "photos": 0.17, "generated": 0.07, "graphics": 0.06}
+SHARES = {"scenes": 0.63, "photos": 0.24, "generated": 0.07, "graphics": 0.06}
 
 
 @dataclass

@@ -6,6 +6,7 @@ import statistics
 import time
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
+from functools import partial
 from typing import Any
 
 from cassikit.errors import CassiError
@@ -15,7 +16,7 @@ from cassikit.runtime import distributed
 from cassikit.runtime.allocator import reusing_memory
 from cassikit.runtime.runner import Runner
 from cassikit.runtime.state import seeded
-from cassikit.training.batches import Batches
+from cassikit.training.batches import Batches, Feed
 from cassikit.training.events import Callback, Event
 from cassikit.training.folder import Entry, Record, RunFolder
 from cassikit.training.learner import Learner
@@ -67,6 +68,9 @@ class Loop:
     position: Position
     checkpoint_every: int | None
     callbacks: Sequence[Callback] = ()
+
+    def __post_init__(self) -> None:
+        self._feed = Feed(self.batches, self.learner.device)
 
     @reusing_memory()
     def run(self) -> None:
@@ -149,9 +153,15 @@ class Loop:
 
     def _step(self) -> Event:
         at, start = self.position, time.monotonic()
-        rng, rate = self.batches.generator(at.step), self.learner.recipe.rate_at(self.progress, at.step)
-        with seeded(int(rng.integers(2**62)), self.learner.device):
-            loss = self.learner.step(self.batches.draw(rng, self.progress), at.step, self.progress)
+        progress, device = self.progress, self.learner.device
+        rate, (batch, seed) = (
+            self.learner.recipe.rate_at(progress, at.step),
+            self._feed.take(at.step, progress),
+        )
+        with seeded(seed, device):
+            loss = self.learner.step(
+                batch, at.step, progress, partial(self._feed.prepare, at.step + 1, progress)
+            )
         seconds = time.monotonic() - start
         usual = at.seconds / at.step if at.step else 0
         # Compiling, a pause and a sleeping machine are not charged to the budget. Until some step has been

@@ -146,7 +146,7 @@ def _send(arrays: Sequence[np.ndarray], device: torch.device) -> list[Tensor]:
     tensors = [torch.from_numpy(array).float() for array in arrays]
     if device.type == "cpu":
         return tensors
-    joined = torch.cat([tensor.flatten() for tensor in tensors]).to(device)
+    joined = torch.cat([tensor.flatten() for tensor in tensors]).to(device, non_blocking=True)
     parts = joined.split([array.size for array in arrays])
     return [part.view(array.shape) for part, array in zip(parts, arrays, strict=True)]
 

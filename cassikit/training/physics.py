@@ -36,7 +36,7 @@ def with_real_optics(rng: np.random.Generator, cubes: Tensor, camera: Operator) 
         down, right = (np.convolve(taps, _misalignment(rng)) for taps in (spot, along))
         found.append(each.replace(mask=_blurred(each.plain_masks, down, right, wrap)))
         if is_side(each):  # Its curve, its exposure and its place are only fitted.
-            frame = frames[-1] + each(cubes * _per_band(rng.normal(0, 0.005, each.bands), cubes))
+            frame = frames[-1] + each(cubes * per_band(rng.normal(0, 0.005, each.bands), cubes))
             frames[-1] = _blurred(frame * rng.normal(1, 0.012), *side_error, wrap)
     truth = _blurred(cubes, spot, spot, wrap)
     if isinstance(camera, Stack):
@@ -68,12 +68,16 @@ def _beside_the_bands(rng: np.random.Generator, cubes: Tensor, camera: SingleDis
     down = position * rng.normal(0, 0.08)
     right = position * rng.normal(0, 0.05) + rng.normal(0, 0.07 * camera.step * rng.random(), camera.bands)
     slope, same = np.array([-0.5, 0, 0.5]), np.ones(1)
-    tilted, moved = (camera(cubes * _per_band(shifts, cubes)) for shifts in (down, right))
+    tilted, moved = (camera(cubes * per_band(shifts, cubes)) for shifts in (down, right))
     return _blurred(tilted, slope, same, wrap) + _blurred(moved, same, slope, wrap)
 
 
-def _per_band(values: np.ndarray, like: Tensor) -> Tensor:
-    return torch.from_numpy(values).to(like)[:, None, None]
+def per_band(values: np.ndarray, like: Tensor) -> Tensor:
+    return _sent(values, like)[:, None, None]
+
+
+def _sent(values: np.ndarray, like: Tensor) -> Tensor:
+    return torch.from_numpy(values).to(like.dtype).to(like.device, non_blocking=True)
 
 
 def _gaussian(sigma: float) -> np.ndarray:
@@ -94,6 +98,6 @@ def _blurred(images: Tensor, down: np.ndarray, right: np.ndarray, wrap: bool) ->
     planes = F.pad(planes, (0, 0, len(down) // 2, len(down) // 2), "replicate")
     planes = F.pad(planes, (len(right) // 2, len(right) // 2, 0, 0), "circular" if wrap else "replicate")
     for taps in (down[:, None], right[None]):
-        kernel = torch.from_numpy(taps).to(planes).expand(planes.shape[1], 1, -1, -1)
+        kernel = _sent(taps, planes).expand(planes.shape[1], 1, -1, -1)
         planes = F.conv2d(planes, kernel, groups=len(kernel))
     return planes.view_as(images)

@@ -13,7 +13,7 @@ from cassikit.files.toml import read_toml, validate
 from cassikit.losses import Loss
 from cassikit.plugin.registry import get_registry
 
-BUILT_IN = {name: Path(__file__).with_name(f"{name}.toml") for name in ("fast", "paper")}
+BUILT_IN = {name: Path(__file__).with_name(f"{name}.toml") for name in ("fast", "gpu", "paper")}
 Share = Annotated[float, Field(ge=0, le=1)]
 BatchSize = Annotated[int, Field(ge=1, le=1024)]
 
@@ -41,6 +41,7 @@ class Recipe(BaseModel):
     loss: str
     early: NonNegativeFloat
     patch: Annotated[int, Field(ge=8, le=4096)]
+    aspect: Annotated[float, Field(ge=1, le=16)] = 1
     batch: BatchSize
     gpu_batch: BatchSize | None = None
     varied: bool

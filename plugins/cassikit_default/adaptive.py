@@ -8,23 +8,21 @@ from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor, nn
 
 import cassikit as ck
-from cassikit.layers import Fold, SequentialUpdate, Unfold, full_precision, gaussian_estimate, pad_to_multiple
+from cassikit.layers import Fold, SequentialUpdate, full_precision, gaussian_estimate, pad_to_multiple
 from cassikit_default.basis import Basis
 from cassikit_default.description import FACTS, describe, overlap
-from cassikit_default.kalman import Prior, blocks
+from cassikit_default.kalman import Prior
 from cassikit_default.lamp import LampSearch
 from cassikit_default.sigma import Sigma
+from cassikit_default.stage import Stage
 from cassikit_default.views import VIEWS, View
 
 #: How often several shots are gone through in a stage, in training and otherwise.
 TRAINING_SWEEPS, SWEEPS = 2, 4
-#: The denoiser is shown no larger coefficient, step or score. An outlier would grow from stage to stage.
-COEFFICIENT, STEP, SCORE = 5, 1, 0.3
 #: Real optics blur light onto pixels that the mask leaves dark. Fitting that would give spikes.
 STRAY = 0.1
 
@@ -37,19 +35,6 @@ class State(NamedTuple):
     features: Tensor
 
 
-class Stage(nn.Module):
-    """The weights that some stages share: a denoiser, and the maps into and out of its features."""
-
-    def __init__(self, denoiser: ck.Denoiser, rank: int, width: int) -> None:
-        super().__init__()
-        self.denoiser, self.prior = denoiser, Prior(rank)
-        self.read = nn.Conv2d(12 * rank, width, 1, bias=False)
-        self.write, self.spreads = Unfold(width, rank), Unfold(width, 4)
-        self.keep = nn.Parameter(torch.full((width, 1, 1), 0.6))
-        for layer in (self.write, self.spreads):
-            layer.weight.data *= 0.1
-
-
 class Adaptive(ck.Unfolding):
     """Each stage denoises the coefficient images, refits the lamp, then solves for each exposure in turn.
 
@@ -57,9 +42,10 @@ class Adaptive(ck.Unfolding):
         rank: the number of cosines.
         width: the channels that the denoiser sees.
         groups: how many sets of weights the stages share out.
+        fast_stages: how many of the stages the effort `fast` runs. With 0, it is half of them.
     """
 
-    any_bands = shares_stages = suits_bf16 = gives_sigma = True
+    any_bands = shares_stages = suits_bf16 = gives_sigma = replayable = True
     gaussian_start = 10
     efforts = ("fast", "normal", "best")
     bytes_per_voxel = 64
@@ -74,6 +60,7 @@ class Adaptive(ck.Unfolding):
         rank: Annotated[int, Field(ge=1, le=256)] = 12,
         width: Annotated[int, Field(ge=1, le=1024)] = 64,
         groups: Annotated[int, Field(ge=1, le=64)] = 3,
+        fast_stages: Annotated[int, Field(ge=0)] = 0,
     ) -> None:
         super().__init__()
         self.rank = rank
@@ -85,10 +72,9 @@ class Adaptive(ck.Unfolding):
         self.of_mask, self.of_camera = Fold(1, width), nn.Linear(FACTS, width, bias=False)
         self.of_camera.weight.data *= 0.1
         self.of_stage = nn.ParameterList(torch.zeros(width) for _ in range(stages))
-        # The effort `fast` runs every other stage, ending with the last, and each has a further bias.
-        self.fast_stages = (
-            np.linspace(stages - 1, 0, math.ceil(stages / 2)).round().astype(int).tolist()[::-1]
-        )
+        # The effort `fast` runs evenly spaced stages, ending with the last, and each has a further bias.
+        count = min(fast_stages, stages) or math.ceil(stages / 2)
+        self.fast_stages = np.linspace(stages - 1, 0, count).round().astype(int).tolist()[::-1]
         self.of_fast_stage = nn.Parameter(torch.zeros(len(self.fast_stages), width))
 
     def forward(self, y: Tensor, operator: ck.Operator) -> Tensor:
@@ -120,18 +106,18 @@ class Adaptive(ck.Unfolding):
     def supervised(
         self, y: Tensor, operator: ck.Operator, truth: Tensor, stages: int | None, effort: str = "normal"
     ) -> tuple[list[Tensor], Tensor]:
-        """Making a cube is slow, so only two stages give one: any one, and the last. σ sees one patch."""
+        """Making a cube is slow, so only an early, a middle and the last stage give one."""
         states = list(islice(self.states(y, operator, VIEWS[0], effort == "fast"), stages))
-        chosen = states[int(torch.randint(len(states), ()))], states[-1]
+        chosen = states[len(states) // 6], states[len(states) // 2], states[-1]
         cubes = [state.basis.cube(state.coefficients) for state in chosen]
-        coefficients, basis, features = states[-1]
+        coefficients, basis, features = states[-1]  # σ learns from one patch.
         sigma = self.sigma(State(coefficients[:1], basis, features[:1]), operator, VIEWS[0])
         return cubes, self.sigma.loss(sigma, cubes[-1][:1], truth[:1])
 
     def states(self, y: Tensor, operator: ck.Operator, view: View, fast: bool = False) -> Iterator[State]:
         """Run the stages. All the frames share one lamp."""
-        basis, shape = Basis(self.rank, operator.bands, y), operator.scene_shape
-        sweeps, search = TRAINING_SWEEPS if self.training else SWEEPS, LampSearch(y, operator, self.training)
+        basis = Basis(self.rank, operator.bands, y)
+        sweeps, search = TRAINING_SWEEPS if self.training else SWEEPS, LampSearch(y, operator)
         update = SequentialUpdate(y, operator, basis.matrix, sweeps, STRAY)
         mask = self.of_mask(pad_to_multiple(view(operator.masks.mean(1, keepdim=True) - 0.5), 2))
         camera = self.of_camera(describe(operator, basis))
@@ -142,30 +128,25 @@ class Adaptive(ck.Unfolding):
         with full_precision(y):
             start = gaussian_estimate(y, operator, self.gaussian_start)
             coefficients = basis.correlate(start) / basis.spread[:, None, None]
-        spread, direction, variances, spectrum = self.first_prior(
-            torch.zeros_like(coefficients[:, :1]), coefficients, basis.spread
-        )
-        step, score = update(coefficients, direction, variances, spectrum, 0.003 * spread.square())
+        prior = self.first_prior(torch.zeros_like(coefficients[:, :1]), coefficients, basis.spread)
+        step, score = update(coefficients, *prior[1:], 0.003 * prior[0].square())
         coefficients, features, memory = coefficients + step, None, None
         for place, index in enumerate(self.fast_stages if fast else range(len(self.of_stage))):
             bias = self.of_stage[index] + self.of_fast_stage[place] if fast else self.of_stage[index]
             stage = self.groups[index * len(self.groups) // len(self.of_stage)]
-            step, score = step.to(mask).clamp(-STEP, STEP), (score * spread).to(mask).clamp(-SCORE, SCORE)
-            seen = coefficients.to(mask).clamp(-COEFFICIENT, COEFFICIENT)
-            shown = blocks(view(seen), view(step), view(score), like=mask)
-            fresh = F.conv2d(shown, stage.read.weight * gains, bias + camera) + mask
-            features = fresh if features is None else torch.addcmul(fresh, features, stage.keep.to(fresh))
-            features, memory = stage.denoiser(features, None, memory)
-            coefficients = coefficients + view.back(stage.write(features), shape)
-            maps = view.back(stage.spreads(features), shape).to(y).contiguous()
+            found = (
+                each.contiguous(memory_format=torch.channels_last) for each in (coefficients, step, score)
+            )
+            coefficients, prior, side_map, features, memory = stage(
+                *found, prior[0], basis.spread, gains, bias + camera, mask, features, memory, view
+            )
             with full_precision(y):
                 relit = search.relit(basis, coefficients, index)
             if relit is not basis:
                 basis, update = relit, SequentialUpdate(y, operator, relit.matrix, sweeps, STRAY)
                 camera = self.of_camera(describe(operator, basis))
-            spread, direction, variances, spectrum = stage.prior(maps[:, :3], coefficients, basis.spread)
-            side_noise = 0.003 * torch.exp(6 * torch.tanh(maps[:, 3:])) if update.sides else spread
-            step, score = update(coefficients, direction, variances, spectrum, side_noise)
+            side_noise = 0.003 * torch.exp(6 * torch.tanh(side_map)) if update.sides else side_map
+            step, score = update(coefficients, *prior[1:], side_noise)
             coefficients = coefficients + step
             yield State(coefficients, basis, features)
 

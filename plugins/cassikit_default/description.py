@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 import cassikit as ck
-from cassikit.layers import is_pixelwise, is_side
+from cassikit.layers import constants, is_pixelwise, is_side
 from cassikit_default.basis import Basis, geometry
 
 #: The cosines that describe where in the spectrum the light is.
@@ -23,7 +23,7 @@ def describe(operator: ck.Operator, basis: Basis) -> Tensor:
     light = basis.lamp * gain / (basis.lamp * gain).mean()
     shape = light @ basis.first_cosines(SHAPES)[:, 1:] / len(light)
     peaks = torch.stack([light.square().mean(), gain.square().mean()]).log()
-    return torch.cat([light.new_tensor([*geometry(operator), *kind]), shape, peaks])
+    return torch.cat([constants([*geometry(operator), *kind], light), shape, peaks])
 
 
 def sensitivity(operator: ck.Operator) -> Tensor:

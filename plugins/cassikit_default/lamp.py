@@ -23,24 +23,20 @@ SPREAD, LEAST, MOST = 0.1, 0.4, 5.0
 #: The stages in which the lamp is fitted.
 STAGES = (2, 3, 4, 5, 7, 9)
 FEWEST_BANDS = 6
-#: In training, the search ends at a lamp whose logarithm has a smaller spread than this, to save time.
-FLAT = 0.05
 
 
 class LampSearch:
     """Refits the lamp of some frames, stage by stage."""
 
-    def __init__(self, y: Tensor, operator: ck.Operator, training: bool) -> None:
-        self.y, self.operator, self.training = y, operator, training
-        self.ended = operator.bands < FEWEST_BANDS or operator.measurements(y)[0][1].lamp_known
+    def __init__(self, y: Tensor, operator: ck.Operator) -> None:
+        self.y, self.operator = y, operator
+        self.needless = operator.bands < FEWEST_BANDS or operator.measurements(y)[0][1].lamp_known
 
     def relit(self, basis: Basis, coefficients: Tensor, stage: int) -> Basis:
         """A better basis, or the same one."""
-        if self.ended or stage not in STAGES:
+        if self.needless or stage not in STAGES:
             return basis
-        basis = basis.relit(band_gains(self.y, self.operator, basis, coefficients, stage))
-        self.ended = self.training and bool(basis.lamp.log().std() < FLAT)
-        return basis
+        return basis.relit(band_gains(self.y, self.operator, basis, coefficients, stage))
 
 
 @torch.no_grad()

@@ -45,6 +45,8 @@ class UNet(ck.Denoiser):
         widths: the channels of each level below the first, which has the input's.
     """
 
+    replayable = True
+
     def __init__(self, channels: int, *, widths: Widths = (96, 128)) -> None:
         super().__init__()
         self.multiple = 2 ** len(widths)

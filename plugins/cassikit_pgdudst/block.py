@@ -73,6 +73,8 @@ class Block(nn.Module):
     `dense` is the dense block's layer count and growth, if there is one.
     """
 
+    compiles_alone = True
+
     def __init__(
         self,
         channels: int,

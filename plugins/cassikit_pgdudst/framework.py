@@ -66,7 +66,7 @@ class PGDUF(ck.Unfolding):
         "framework.normalised": True,
         "framework.gaussian_start": 30,
     }
-    hosts_denoisers = True
+    hosts_denoisers = replayable = True
     bytes_per_voxel = 130
 
     def __init__(

@@ -31,6 +31,8 @@ def _halve(x: Tensor) -> Tensor:
 class StageInteraction(nn.Module):
     """Scales and shifts features by what the previous stage had at this level (equations 9 and 10)."""
 
+    compiles_alone = True
+
     def __init__(self, channels: int) -> None:
         super().__init__()
         self.encoded, self.decoded = matrix(channels, channels), matrix(channels, channels)
@@ -46,6 +48,8 @@ class BlockInteraction(nn.Module):
 
     Each 1×1 is applied before its input is enlarged, which gives the same result for less work.
     """
+
+    compiles_alone = True
 
     def __init__(self, width: int) -> None:
         super().__init__()
@@ -127,6 +131,7 @@ class DST(UNet):
     """
 
     fast_options: ClassVar = {"denoiser.start_gain": 0.1}
+    replayable = True
 
     def __init__(
         self,
@@ -157,3 +162,4 @@ class MixS2(DST):
     """The transformer of RDLUF-MixS²: DST without the dense block."""
 
     __init__ = partialmethod(DST.__init__, dense_block=False)
+    replayable = True

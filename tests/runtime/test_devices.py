@@ -100,7 +100,7 @@ def test_the_gaussian_start_seldom_copies_or_waits(monkeypatch):
     operator = ck.SingleDisperser(torch.rand(16, 16), 8).to(META)
     with Accelerator() as device:
         gaussian_estimate(torch.empty(1, 16, 30, device=META), operator, 16)
-    assert (device.copies, device.waits) == (2, 1)
+    assert (device.copies, device.waits) == (2, 0)
 
 
 @pytest.mark.parametrize("own_mask", [False, True])
@@ -113,7 +113,7 @@ def test_a_training_batch_takes_three_copies_and_no_wait(own_mask, tmp_path):
         cameras = Cameras(camera.to(META), None, own_mask, False)
         batches = Batches(patches, cameras, recipe, ck.build("default", stages=1, options=TINY), 0, 0)
         device.copies = device.waits = 0
-        assert batches.draw(batches.generator(0), 0).frames.is_meta
+        assert batches.draw(batches.generator(0), 0, 0).frames.is_meta
     assert (device.copies, device.waits) == (3, 0)
 
 
