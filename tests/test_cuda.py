@@ -82,6 +82,34 @@ def test_training_steps_have_the_same_losses_and_gradients(name, compile, exact_
     assert distance(gradient, true_gradient) < 2e-2
 
 
+@pytest.mark.parametrize("name", SHIPPED[:2])
+def test_a_replay_follows_new_frames_masks_and_wavelengths(name):
+    replayed, plain = (ck.Runner(ck.load(name), DEVICE, "fp32", compile) for compile in ("auto", "off"))
+    for seed in range(6):
+        wavelengths = np.linspace(450, 650 if seed < 4 else 600, 28)
+        operator = ck.SingleDisperser(ck.generate_mask(48, 48, seed), wavelengths=wavelengths)
+        y = operator(torch.from_numpy(ck.generate_scene(48, 48, wavelengths, seed))[None]) * (1 + seed)
+        assert distance(replayed(y, operator), plain(y, operator)) < 1e-4
+    assert DEVICE == "cpu" or len(replayed._replay.recordings) == 2
+
+
+@pytest.mark.parametrize("name", SHIPPED[:2])
+def test_replayed_training_steps_learn_the_same(name, exact_convolutions, monkeypatch):
+    monkeypatch.setattr("cassikit.runtime.compilation._missing", lambda device: "time, in this test")
+
+    def steps(compile):
+        learner = Learner(ck.load(name), Recipe.read("paper"), ck.Runtime(DEVICE, "fp32", compile))
+        losses = []
+        for step in range(5):
+            y, operator, cube = (part.to(DEVICE) for part in measured(32))
+            losses.append(learner.step(Batch(y * (1 + step), operator, cube * (1 + step)), step, 0.5))
+        return losses, learner.replay
+
+    (expected, _), (losses, replay) = steps("off"), steps("auto")
+    assert losses == pytest.approx(expected, rel=5e-3)
+    assert DEVICE == "cpu" or len(replay.recordings) == 1
+
+
 def test_a_run_with_the_automatic_choices_learns_as_much(tmp_path):
     def score(device, out):
         small = {"framework.width": 8, "rank": 4, "widths": [8]}

@@ -79,7 +79,9 @@ class RunFolder:
             raise CassiError(
                 f"{self.checkpoint} has a format version that is not known here. Upgrade cassikit."
             )
-        if changed := [key for key, value in state["setup"].items() if value != self.setup.get(key)]:
+        if changed := [
+            key for key, value in state["setup"].items() if not _holds(self.setup.get(key), value)
+        ]:
             raise CassiError(
                 f"{self.path} holds a run with a different {', '.join(changed)}. Repeat its command to "
                 f"resume it, or choose another --out. To train further, add --weights {self.weights}."
@@ -114,3 +116,10 @@ class RunFolder:
         quality.set(xlabel="minutes", ylabel="validation PSNR, dB")
         with atomic(self.curves) as scratch:
             figure.savefig(scratch, dpi=110)
+
+
+def _holds(current: Any, stored: Any) -> bool:
+    """Whether a setting is as it was stored. A recipe may have gained fields since."""
+    if isinstance(current, dict) and isinstance(stored, dict) and "optimizer" in stored:
+        return stored.items() <= current.items()
+    return bool(current == stored)

@@ -42,7 +42,7 @@ def backend(monkeypatch):
         state.work()
         return graph
 
-    monkeypatch.setattr(torch, "compile", lambda function, mode: compile(function, backend=counting))
+    monkeypatch.setattr(torch, "compile", lambda function, dynamic: compile(function, backend=counting))
     monkeypatch.setattr(compilation, "_missing", lambda device: "")
     yield state
     torch.compiler.reset()
@@ -70,13 +70,12 @@ def test_a_failed_compilation_falls_back_with_one_warning(backend, caplog):
     assert learner.compile == "off"
 
 
-def test_each_training_step_is_marked_for_cuda_graphs(backend, monkeypatch):
-    marks = []
-    monkeypatch.setattr(torch.compiler, "cudagraph_mark_step_begin", lambda: marks.append(True))
+def test_narrow_scenes_are_not_compiled(backend):
     learner = Learner(small(), Recipe.read("fast"), ck.Runtime("cpu", "fp32", "on"))
-    for step in range(2):
-        learner.step(BATCH, step, 0)
-    assert len(marks) == 2
+    for width in (3, 5, 8):
+        camera, cubes = ck.SingleDisperser(torch.ones(8, width), 4), torch.ones(1, 4, 8, width)
+        learner.step(Batch(camera(cubes), camera, cubes), 0, 0)
+        assert backend.graphs == (width == 8)
 
 
 @pytest.mark.parametrize("step_seconds", [0.1, 5])
@@ -86,7 +85,7 @@ def test_the_budget_pays_for_steps_and_not_for_compiling(step_seconds, backend, 
     def spend(seconds):
         clock.now += seconds
 
-    def draw(rng, progress):
+    def draw(rng, step, progress):
         spend(step_seconds)
         cubes = torch.ones(1, 4, 8, next(sides))
         camera = ck.SingleDisperser(cubes[0, 0], 4)
@@ -113,7 +112,7 @@ def test_a_gpu_compiles_only_with_all_that_it_needs(lacking, monkeypatch, tmp_pa
     monkeypatch.setattr(compilation, "shutil", SimpleNamespace(which=programs.__contains__))
     monkeypatch.setattr(compilation, "find_spec", lambda _: None if lacking == "Triton" else True)
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (7 - (lacking == "capability 7"), 0))
-    monkeypatch.setattr(nn.Module, "compile", lambda self, mode: None)
+    monkeypatch.setattr(nn.Module, "compile", lambda self, dynamic: None)
     gpu = torch.device("cuda")
     assert bool(compilation.Compilation(small(), "auto", gpu, long_job=True).modules) == (lacking is None)
     if lacking:

@@ -112,9 +112,9 @@ def test_a_full_disk_keeps_the_last_checkpoint(train, tmp_path, monkeypatch):
 def test_a_loss_that_is_not_finite_leaves_the_good_weights(train, tmp_path, monkeypatch):
     step = Learner.step
 
-    def failing(self, batch, number, progress):
+    def failing(self, batch, number, *more):
         return step(
-            self, batch._replace(cubes=batch.cubes * torch.nan) if number >= 100 else batch, number, progress
+            self, batch._replace(cubes=batch.cubes * torch.nan) if number >= 100 else batch, number, *more
         )
 
     monkeypatch.setattr(Learner, "step", failing)
