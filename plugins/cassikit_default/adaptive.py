@@ -128,8 +128,10 @@ class Adaptive(ck.Unfolding):
         with full_precision(y):
             start = gaussian_estimate(y, operator, self.gaussian_start)
             coefficients = basis.correlate(start) / basis.spread[:, None, None]
-        prior = self.first_prior(torch.zeros_like(coefficients[:, :1]), coefficients, basis.spread)
-        step, score = update(coefficients, *prior[1:], 0.003 * prior[0].square())
+        spread, direction, variances, spectrum = self.first_prior(
+            torch.zeros_like(coefficients[:, :1]), coefficients, basis.spread
+        )
+        step, score = update(coefficients, direction, variances, spectrum, 0.003 * spread.square())
         coefficients, features, memory = coefficients + step, None, None
         for place, index in enumerate(self.fast_stages if fast else range(len(self.of_stage))):
             bias = self.of_stage[index] + self.of_fast_stage[place] if fast else self.of_stage[index]
@@ -137,8 +139,8 @@ class Adaptive(ck.Unfolding):
             found = (
                 each.contiguous(memory_format=torch.channels_last) for each in (coefficients, step, score)
             )
-            coefficients, prior, side_map, features, memory = stage(
-                *found, prior[0], basis.spread, gains, bias + camera, mask, features, memory, view
+            coefficients, (spread, direction, variances, spectrum), side_map, features, memory = stage(
+                *found, spread, basis.spread, gains, bias + camera, mask, features, memory, view
             )
             with full_precision(y):
                 relit = search.relit(basis, coefficients, index)
@@ -146,7 +148,7 @@ class Adaptive(ck.Unfolding):
                 basis, update = relit, SequentialUpdate(y, operator, relit.matrix, sweeps, STRAY)
                 camera = self.of_camera(describe(operator, basis))
             side_noise = 0.003 * torch.exp(6 * torch.tanh(side_map)) if update.sides else side_map
-            step, score = update(coefficients, *prior[1:], side_noise)
+            step, score = update(coefficients, direction, variances, spectrum, side_noise)
             coefficients = coefficients + step
             yield State(coefficients, basis, features)
 
