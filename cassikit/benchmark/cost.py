@@ -41,6 +41,8 @@ class Meter:
         with self._watching_memory():
             cube, seconds = self._timed(y, operator)
         if seconds < LONG_RUN or self.runner.compiled:
+            if self.runner.device.type == "cuda":  # A GPU records its second run.
+                self.runner(y, operator)
             cube, seconds = self._timed(y, operator)
         self._gmacs[shape] = self._count(y, operator) if self.runner.method.learned else 0.0
         return cube, seconds, self._gmacs[shape]

@@ -19,7 +19,7 @@ from cassikit.layers.resampling import Fold, Unfold, pad_to_multiple
 from cassikit.layers.sequential import SequentialUpdate, is_pixelwise, is_side
 from cassikit.layers.spectra import band_cosines, constants
 from cassikit.layers.update import KalmanUpdate
-from cassikit.operators.solvers import full_precision
+from cassikit.operators.solvers import conjugate_gradient, diagonal_solver, full_precision
 
 __all__ = [
     "ChannelNorm",
@@ -34,11 +34,13 @@ __all__ = [
     "Unfold",
     "affine",
     "band_cosines",
+    "conjugate_gradient",
     "constants",
     "conv_chain",
     "convolve",
     "cosines",
     "cropped",
+    "diagonal_solver",
     "full_precision",
     "gaussian_estimate",
     "gram",

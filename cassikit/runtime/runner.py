@@ -10,6 +10,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from cassikit import kernels
 from cassikit.methods.method import Method
 from cassikit.operators.base import Operator
 from cassikit.operators.solvers import true_fp32
@@ -94,7 +95,7 @@ class Runner:
                 return self.method(frames, camera, level, effort=self.effort, with_sigma=with_sigma)
 
         work: Callable[..., Tensor] = run
-        if self._replay:  # A recording reads the weights where they were.
+        if self._replay and kernels.usable():  # A recording reads the weights where they were.
             places = tuple(weight.data_ptr() for weight in self.method.parameters())
             work = partial(self._replay, run, (self.effort, self.precision, with_sigma, places))
 

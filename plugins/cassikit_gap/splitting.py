@@ -5,7 +5,7 @@ Accelerated GAP adds each residual to ŷ. ADMM's dual variable b reaches v throu
 is kept in ŷ, as `y − A b`.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Annotated, ClassVar, Literal
 
 import numpy as np
@@ -15,9 +15,20 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat
 from torch import Tensor, nn
 
 import cassikit as ck
-from cassikit.layers import gaussian_estimate
+from cassikit.layers import conjugate_gradient, diagonal_solver, gaussian_estimate
 
 Sigmas = tuple[PositiveFloat, PositiveFloat]
+#: The steps of conjugate gradients in a stage, for several exposures. Later stages make up what they leave.
+JOINT_STEPS = 8
+
+
+def _solver(operator: ck.Operator, y: Tensor, mu: Tensor) -> Callable[[Tensor], Tensor]:
+    if len(operator.measurements(y)) == 1:
+        return operator.solver(mu)
+    precondition = diagonal_solver(operator.gram_diagonal() + mu)
+    return lambda frame: conjugate_gradient(
+        lambda z: operator(operator.adjoint(z)) + mu * z, frame, precondition, iterations=JOINT_STEPS
+    )
 
 
 class Splitting(ck.Unfolding):
@@ -41,7 +52,7 @@ class Splitting(ck.Unfolding):
         previous, target, state = cube, y, None
         for stage, sigma in enumerate(self.sigmas):
             if stage < len(mus):
-                mu, solve = mus[stage], operator.solver(mus[stage])
+                mu, solve = mus[stage], _solver(operator, y, mus[stage])
             if stage and self.momentum:
                 cube, previous = previous.lerp(cube.to(y.dtype), 1 + self.momentum), cube.to(y.dtype)
             if stage or not self.starts_projected:
@@ -93,7 +104,7 @@ class GAP(Splitting):
         mu = self.damping * operator.gram_diagonal().mean((1, 2), keepdim=True)
         if self.gaussian_start:
             return self.iterate(gaussian_estimate(y, operator, self.gaussian_start), y, operator, [mu])
-        return self.iterate(operator.adjoint(operator.solve(y, mu)), y, operator, [mu])
+        return self.iterate(operator.adjoint(_solver(operator, y, mu)(y)), y, operator, [mu])
 
 
 class HQS(Splitting):
