@@ -3,8 +3,9 @@
 import logging
 import os
 import shlex
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -56,13 +57,13 @@ class Selection:
         is_weights = isinstance(method, str | os.PathLike) and Path(method).suffix == ".safetensors"
         return cls(weights=str(method)) if is_weights else cls(method)
 
-    def load_for(self, operator: Operator) -> Method:
+    def load_for(self, operator: Operator, use: Hashable = None) -> Method:
         """The method that is named or, if none is, the most preferred one that fits this camera."""
         if any((self.method, self.framework, self.denoiser, self.weights)):
-            return self.load()
+            return self.load(use)
         passed_over = []
         for spec in (spec for spec in method_specs() if spec.preference > 0):
-            method = replace(self, method=spec).load()
+            method = replace(self, method=spec).load(use)
             if reason := method.misfit(operator) or method.untrained_for(operator):
                 passed_over.append(f"{spec.name} does not fit this camera: {reason}.")
                 continue
@@ -109,8 +110,8 @@ class Selection:
             spec = spec.updated({"stages": read_header(shipped).spec.stages})
         return assemble(spec.updated({"bands": bands}, "--bands") if bands else spec, self.classes)
 
-    def load(self) -> Method:
-        """The method with its weights, ready to run."""
+    def load(self, use: Hashable = None) -> Method:
+        """The method with its weights, ready to run. Calls that name one `use` share a shipped method."""
         if isinstance(self.method, Method):
             return self.method
         spec = self.spec()
@@ -123,11 +124,12 @@ class Selection:
                     f"train some:\n  cassikit train {self.flags()} --data DIR --val DIR --out RUN --minutes 5"
                 )
             return method.eval()
-        method = assemble(
-            spec if self.weights else read_header(path).spec.updated(spec.labels()), self.classes
-        )
-        load_weights(method, path)
-        return method.eval()
+        if self.weights:
+            return _loaded(spec, path, self.classes)
+        spec = read_header(path).spec.updated(spec.labels())
+        if use is None or self.classes:
+            return _loaded(spec, path, self.classes)
+        return _shared(spec.model_dump_json(), path, path.stat().st_mtime_ns, use)
 
     def flags(self) -> str:
         """This selection as it is typed on the command line."""
@@ -173,6 +175,17 @@ class Selection:
         if len(names) < 2 and not self.method:
             raise CassiError("Name a method: give --method, or --framework with --denoiser, or --weights.")
         return validate(Spec, {"name": "-".join(names.values()), **names}, "--framework and --denoiser")
+
+
+def _loaded(spec: Spec, path: Path, classes: Classes) -> Method:
+    method = assemble(spec, classes)
+    load_weights(method, path)
+    return method.eval()
+
+
+@lru_cache(2)
+def _shared(spec: str, path: Path, modified: int, use: Hashable) -> Method:
+    return _loaded(Spec.model_validate_json(spec), path, {})
 
 
 def _host() -> dict[str, str]:

@@ -125,9 +125,8 @@ class Pipeline:
                 sources = [frame for job in jobs for frame in job[number]]
                 placed, pooled = read_series(sources, camera, self.force)
                 shots.append(_Shot(placed, sources, pooled))
-            runner = self.runtime.runner(
-                Selection.of(self.method).load_for(_like([shot.camera for shot in shots], side))
-            )
+            operator = _like([shot.camera for shot in shots], side)
+            runner = self.runtime.runner(Selection.of(self.method).load_for(operator, self.runtime))
             runner.method.check_request(runner.effort, self.uncertainty)
             if self.calibrate is not False:
                 fit = partial(fit_camera, always=bool(self.calibrate))
