@@ -18,6 +18,7 @@ from torch import Tensor
 
 from cassikit.kernels import CompilationError
 from cassikit.kernels.simd import LANES
+from cassikit.kernels.workers import each_worker, sharing_out
 
 logger = logging.getLogger(__name__)
 
@@ -74,7 +75,7 @@ def _compile(function: Any, code: Any = None, names: Any = None, label: str = ""
     renamed = FunctionType(code or function.__code__, names or function.__globals__)
     # numba names its cache files after the function, so each version of the code gets its own name.
     renamed.__qualname__ = f"{function.__qualname__}{label}_{_fingerprint(inspect.getfile(function))}"
-    compiled = numba.njit(renamed, **_OPTIONS, **options)
+    compiled = numba.njit(renamed, **_OPTIONS | options)
     try:
         compiled.enable_caching()
     except RuntimeError:
@@ -108,7 +109,7 @@ class _Pool:
             if wanted != before:
                 numba.set_num_threads(wanted)
             try:
-                compiled(*arguments)
+                compiled(_parallel_loop(), *arguments)
             finally:
                 if wanted != before:
                     numba.set_num_threads(before)
@@ -127,9 +128,15 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_pool.after_fork)
 
 
-def _each_worker(scratch: Any, *arguments: Any) -> None:
-    for worker in numba.prange(len(scratch)):
-        work(np.int64(worker), scratch, *arguments)  # type: ignore[name-defined]  # noqa: F821
+@cache
+def _parallel_loop() -> int:
+    loop = _compile(each_worker, parallel=True, no_cfunc_wrapper=False, no_cpython_wrapper=True)
+    compiled = loop.get_compile_result(numba.none(*[numba.int64] * 3))
+    return int(compiled.library.get_pointer_to_function(compiled.fndesc.llvm_cfunc_wrapper_name))
+
+
+def _entry(loop: int, *arguments: Any) -> None:
+    share_out(loop, len(arguments[0]), arguments)  # type: ignore[name-defined]  # noqa: F821
 
 
 def kernel(function: Callable[..., Any]) -> Any:
@@ -137,17 +144,18 @@ def kernel(function: Callable[..., Any]) -> Any:
 
     Call it as `(scratch, ...)`, with a row of scratch for each worker. Tensors arrive as contiguous arrays.
     """
-    loop = _each_worker.__code__, {**globals(), "work": inlined(function)}
-    serial = _compile(function, *loop, "_serial", nogil=True)
-    parallel = _compile(function, *loop, "_parallel", nogil=True, parallel=True)
+    work = _compile(function, no_cpython_wrapper=True, _nrt=False)
+    entry = _compile(
+        function, _entry.__code__, {**globals(), "share_out": sharing_out(work)}, "_entry", nogil=True
+    )
 
     def launch(*arguments: Any) -> None:
         arrays = [a.detach().contiguous().numpy() if isinstance(a, Tensor) else a for a in arguments]
         try:
             if torch.get_num_threads() == 1 or _pool.lost:
-                serial(*arrays)
+                entry(0, *arrays)
             else:
-                _pool.run(parallel, arrays)
+                _pool.run(entry, arrays)
         except MemoryError:
             raise
         except Exception as error:  # Compiled code raises nothing else.

@@ -2,13 +2,10 @@
 
 import os
 import platform
-import time
 from contextlib import AbstractContextManager
-from functools import cache
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 
 from cassikit.errors import CassiError, unknown
 from cassikit.methods.method import Method
@@ -57,22 +54,9 @@ def autocast(precision: str, device: torch.device) -> AbstractContextManager[Any
     return torch.autocast(device.type, torch.bfloat16, enabled=precision == "bf16")
 
 
-@cache
 def _bf16_is_faster(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
-    if device.type != "cpu":
-        return False
-
-    def seconds(dtype: torch.dtype) -> float:
-        image = torch.ones(1, 64, 32, 32, dtype=dtype).contiguous(memory_format=torch.channels_last)
-        weight = torch.ones(64, 64, 3, 3, dtype=dtype).contiguous(memory_format=torch.channels_last)
-        times = []
-        for _ in range(8):
-            start = time.perf_counter()
-            F.conv2d(image, weight, padding=1)
-            times.append(time.perf_counter() - start)
-        return min(times)
-
     # Where bf16 is emulated it is slower, and where it is native it is near twice as fast.
-    return 1.2 * seconds(torch.bfloat16) < seconds(torch.float32)
+    native = torch.cpu._is_avx512_bf16_supported() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+    return device.type == "cpu" and bool(native)

@@ -120,7 +120,7 @@ class Adaptive(ck.Unfolding):
         sweeps, search = TRAINING_SWEEPS if self.training else SWEEPS, LampSearch(y, operator)
         update = SequentialUpdate(y, operator, basis.matrix, sweeps, STRAY)
         camera = self.of_camera(describe(operator, basis))
-        mask = self.of_mask(pad_to_multiple(view(operator.masks.mean(1, keepdim=True) - 0.5), 2)).to(camera)
+        mask = self.of_mask(pad_to_multiple(view(operator.masks.mean(1, keepdim=True) - 0.5), 2).to(camera))
         # The coefficients, the step and the score are each brought to a like range.
         gains = torch.stack([torch.full_like(basis.spread, 2), (32 / basis.spread).sqrt(), 8 / basis.spread])
         gains = gains.repeat(1, 4).view(-1, 1, 1)

@@ -1,0 +1,67 @@
+"""Sharing a kernel out among threads, through pointers.
+
+numba takes seconds to compile a parallel loop round a large kernel. So there is one such loop, and it is
+given the address of a kernel and of its arguments.
+"""
+
+from typing import Any
+
+import numba
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+
+from cassikit.kernels.simd import intrinsic
+
+_WORD = ir.IntType(64)
+
+
+def _procedure(count: int) -> Any:
+    return ir.FunctionType(ir.VoidType(), [_WORD] * count)
+
+
+def _call(builder: Any, address: Any, *words: Any) -> None:
+    builder.call(builder.inttoptr(address, _procedure(len(words)).as_pointer()), words)
+
+
+@intrinsic
+def _work_at(typing: Any, address: Any, worker: Any, arguments: Any) -> Any:
+    return types.none(*[types.int64] * 3), lambda context, builder, signature, words: _call(builder, *words)
+
+
+def each_worker(count: int, work: int, arguments: int) -> None:
+    """The parallel loop, to be compiled."""
+    for worker in numba.prange(count):
+        _work_at(work, worker, arguments)
+
+
+def sharing_out(work: Any) -> Any:
+    """An intrinsic `(loop, count, arguments)` that runs `work(worker, *arguments)` for each worker.
+
+    `loop` is the address of `each_worker`, or 0 to stay in this thread.
+    """
+
+    @intrinsic
+    def share_out(typing: Any, loop: Any, count: Any, arguments: Any) -> Any:
+        compiled = work.get_compile_result(types.none(types.int64, *arguments))
+
+        def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+            loop, count, packed = values
+            context.add_linking_libs([compiled.library])
+            body = ir.Function(builder.module, _procedure(2), builder.module.get_unique_name("one_worker"))
+            body.linkage, within = "internal", ir.IRBuilder(body.append_basic_block())
+            given = within.load(within.inttoptr(body.args[1], packed.type.as_pointer()))
+            unpacked = body.args[0], *cgutils.unpack_tuple(within, given, len(arguments))
+            context.call_internal_no_propagate(within, compiled.fndesc, compiled.signature, unpacked)
+            within.ret_void()
+
+            place = builder.ptrtoint(cgutils.alloca_once_value(builder, packed), _WORD)
+            with builder.if_else(cgutils.is_null(builder, loop)) as (alone, together):
+                with alone, cgutils.for_range(builder, count) as worker:
+                    builder.call(body, [worker.index, place])
+                with together:
+                    _call(builder, loop, count, builder.ptrtoint(body, _WORD), place)
+
+        return types.none(types.int64, types.int64, arguments), generate
+
+    return share_out
