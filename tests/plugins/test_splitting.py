@@ -54,3 +54,12 @@ def test_mu_is_learned_beside_a_learned_denoiser():
 def test_a_bad_start_is_refused(start, message):
     with pytest.raises(ck.CassiError, match=message):
         ck.build("desci", options={"start": start})
+
+
+def test_a_few_joint_steps_do_as_well_as_an_exact_solve(monkeypatch):
+    mask = ck.generate_mask(32, 32)
+    operator = ck.Stack(*(ck.SingleDisperser(turned, 8) for turned in (mask, mask.T, mask[::-1])))
+    cube = torch.from_numpy(ck.generate_scene(32, 32, operator.wavelengths, 3))[None]
+    quick = (ck.load("gap-tv")(operator(cube), operator) - cube).norm()
+    monkeypatch.setattr("cassikit_gap.splitting.JOINT_STEPS", 200)
+    assert quick < 1.02 * (ck.load("gap-tv")(operator(cube), operator) - cube).norm()

@@ -8,6 +8,7 @@ from PIL import Image
 import cassikit as ck
 from cassikit.data.photos import Photo, find_photos
 from cassikit.methods.method import kind_of
+from cassikit.runtime.replay import _kind
 from cassikit.training.cameras import KINDS, Cameras
 from cassikit.training.data import Split
 from cassikit.training.patches import Patches
@@ -62,3 +63,13 @@ def test_every_kind_of_camera_is_drawn_and_nearly_explains_its_frames():
     assert kinds == set(KINDS)
     assert max(misfits) < 0.25
     assert 0.2 < np.mean(np.array(misfits) > 1e-3) < 0.6
+
+
+def test_one_design_gives_cameras_of_one_kind_with_new_masks():
+    cameras = Cameras(ck.SingleDisperser(torch.ones(8, 8)), None, own_mask=False, any_camera=True)
+    for design in range(40):
+        first, second = (
+            cameras.draw(np.random.default_rng(seed), 2, 8, 16, False, np.random.default_rng(design))
+            for seed in (100, 101)
+        )
+        assert _kind([first]) == _kind([second]) and not torch.equal(first.mask, second.mask)

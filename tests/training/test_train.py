@@ -15,6 +15,7 @@ from safetensors.torch import load_file
 
 import cassikit as ck
 from cassikit.training.learner import Learner
+from cassikit.training.recipes import BUILT_IN
 from cassikit_default.adaptive import Adaptive
 
 TINY = {"framework.width": 8, "rank": 4, "widths": [8]}
@@ -233,3 +234,21 @@ def test_held_legs_keep_one_rate_and_the_last_decays(train, tmp_path, monkeypatc
     assert rates[50] > 3e-4 > rates[59]
     assert len(set(cubes)) == 60
     assert last.method.card["recipe"]["batch"] == 3
+
+
+def test_the_gpu_recipe_draws_wide_patches_with_true_edges(train, monkeypatch):
+    cameras, step = [], Learner.step
+    monkeypatch.setattr(
+        Learner, "step", lambda self, batch, *more: cameras.append(batch.camera) or step(self, batch, *more)
+    )
+    train(recipe="gpu", batch=1)
+    assert {(camera.scene_shape, camera.frame_shape) for camera in cameras} == {((16, 24), (16, 38))}
+
+
+def test_a_run_resumes_after_recipes_have_gained_a_field(train, tmp_path):
+    (tmp_path / "mine.toml").write_text(BUILT_IN["fast"].read_text())
+    first = train(recipe=tmp_path / "mine.toml")
+    state = torch.load(path := tmp_path / "run/checkpoints/latest.pt")
+    del state["setup"]["recipe"]["aspect"], state["choices"]["recipe"]["aspect"]
+    torch.save(state, path)
+    assert train(recipe=tmp_path / "mine.toml").history == first.history
