@@ -16,7 +16,7 @@ class Flags:
     out: Annotated[Path, Option(metavar="DIR", help="Where the runs and the leaderboard go.")]
     minutes: Annotated[float | None, Option(help="Training time for each run.")] = None
     steps: Annotated[int | None, Option(help="Training steps for each run.")] = None
-    recipe: Annotated[str | None, Option(metavar="fast|paper|FILE", help="The training recipe.")] = None
+    recipe: Annotated[str | None, Option(metavar="fast|gpu|paper|FILE", help="The training recipe.")] = None
     loss: Annotated[str | None, Option(help="The training loss. Default: the recipe's.")] = None
     log: Annotated[str | None, Option(metavar="tensorboard|wandb", help="Also log the runs there.")] = None
     data: Annotated[Path | None, Option(metavar="DIR", help="Scenes to train on.")] = None

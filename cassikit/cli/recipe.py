@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Argument
 
 
-def command(name: Annotated[str, Argument(metavar="fast|paper", help="A built-in recipe.")]) -> None:
+def command(name: Annotated[str, Argument(metavar="fast|gpu|paper", help="A built-in recipe.")]) -> None:
     """Print a training recipe, to copy and change."""
     from cassikit.training.recipes import Recipe, recipe_file
 

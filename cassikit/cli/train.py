@@ -22,7 +22,7 @@ class Flags:
     scale: shared.Scale = None
     noise: shared.Noise = None
     any_camera: Annotated[bool, Option("--any-camera", help="Vary the camera, lamp and noise too.")] = False
-    recipe: Annotated[str, Option(metavar="fast|paper|FILE", help="Ours, the paper's or your own.")] = "fast"
+    recipe: Annotated[str, Option(metavar="fast|gpu|paper|FILE", help="A built-in one or your own.")] = "fast"
     loss: Annotated[
         str | None, Option(help="A name, or a sum as in 'l1 + 0.1 * sam'. Default: the recipe's.")
     ] = None

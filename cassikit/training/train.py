@@ -86,7 +86,7 @@ def train(
         wavelengths: a list in nm, a file that holds one, or `"FIRST:LAST"`.
         noise: `gaussian:SIGMA`, `shot:BITS` or a `Noise`. By default the camera's, or none.
         any_camera: also vary the kind of camera, its geometry, the lamp, the optics and the noise.
-        recipe: `fast`, `paper`, or a TOML file like theirs.
+        recipe: `fast`, `gpu`, `paper`, or a TOML file like theirs.
         loss: in place of the recipe's: a name, a sum such as `"l1 + 0.1 * sam"`, or a function.
         minutes: the budget in minutes of training steps. By default 5.
         steps: the budget in steps, which makes a run repeatable.
