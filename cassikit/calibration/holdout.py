@@ -6,6 +6,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from cassikit.layers.sequential import is_side
 from cassikit.operators.base import Operator
 from cassikit.operators.solvers import as_float64
 
@@ -35,6 +36,10 @@ def held_out_score(
     )
     # The draw turns with the direction of dispersion.
     held = operator.keep_valid(operator.turn_back(chosen.view(operator.turn(y[0]).shape)).to(y))
+    exposures = operator.measurements(held)
+    if not is_side(exposures[0][1]):  # A side image has units of its own, and is not what is being judged.
+        for part, camera in exposures:
+            part *= not is_side(camera)
     cube = reconstruct(y * (1 - held), operator.replace(valid=operator.keep_valid(1 - held)))
     error = as_float64((operator(cube.to(y)) - y) * held)
     return 10 * math.log10(as_float64(y * held).square().sum() / error.square().sum().clamp_min(1e-300))

@@ -29,3 +29,16 @@ def test_the_score_ranks_cameras(problem):
     _, y, operator = problem
     method, moved = ck.load("gap-tv"), operator.replace(mask=operator.mask.roll(1, 0))
     assert ck.held_out_score(method, y, operator) > ck.held_out_score(method, y, moved) + 1
+
+
+def test_the_held_out_score_hides_and_judges_no_pixel_of_a_side_image():
+    operator = ck.Stack(ck.SingleDisperser(torch.rand(16, 16), 4), ck.Operator(torch.ones(16, 16), 4))
+    cube = torch.rand(1, 4, 16, 16)
+    y = operator(cube)
+    y[:, 16:] *= 100
+
+    def reconstruct(frame, camera):
+        assert camera.valid[16:, :16].all() and not camera.valid[:16].all()
+        return 0.9 * cube
+
+    assert ck.held_out_score(reconstruct, y, operator) == pytest.approx(20, abs=1e-3)
