@@ -70,7 +70,14 @@ class Separable(Kernel):
         self.weights = expand, self._padded(depthwise.flatten(1)), None if project is None else project.T
         plan = _plan(image, *self.weights, self.switches, FORWARD_TILE)
         out, scratch = empty(batch, height, width, plan.outputs), _scratch(plan, SCALES + 1)
-        _forward(scratch, flat_pixels(image), *map(_flat, self.weights), flat_pixels(add), out, *plan)
+        _forward(
+            scratch,
+            flat_pixels(image),
+            *map(_flat, self.weights),
+            flat_pixels(add),
+            out,
+            tuple(map(int, plan)),
+        )
         return to_image(out)
 
     def backward(self, grad: Tensor, image: Tensor, depthwise: Tensor, *_: Any) -> tuple[Tensor | None, ...]:
@@ -84,7 +91,7 @@ class Separable(Kernel):
         arrays = _scratch(plan, SPARE + 1), flat_pixels(image), flat_pixels(grad), of_image.view(-1)
         # Borders add to the neighbouring rows of tiles, so odd and even rows take turns.
         for parity in range(2):
-            _backward(*arrays, *weights[:2], *reverse, reverse_project, *sums, parity, *plan)
+            _backward(*arrays, *weights[:2], *reverse, reverse_project, *sums, parity, tuple(map(int, plan)))
         of_expand = of_bias = of_project = None
         if expand is not None:
             both = self._unpadded(sums[0].sum(0).view(len(expand), -1))
@@ -153,7 +160,7 @@ def _expand(plan: Plan, n: int, top: int, left: int, image: Any, expand: Any, sc
 @kernel
 def _forward(
     worker: int, scratches: Any, image: Any, expand: Any, taps: Any, project: Any, add: Any, out: Any,
-    *sizes: int,
+    sizes: Any,
 ) -> None:  # fmt: skip
     plan, scratch = Plan(*sizes), scratches[worker]
     row, count, middle = plan.columns + 2, plan.rows * (plan.columns + 2) - 2, scratch[MIDDLE]
@@ -233,7 +240,7 @@ def _backward_tile(
 def _backward(
     worker: int, scratch: Any, image: Any, grad: Any, grad_image: Any,
     expand: Any, taps: Any, reverse_expand: Any, reverse_taps: Any, reverse_project: Any,
-    expand_sums: Any, taps_sums: Any, project_sums: Any, parity: int, *sizes: int,
+    expand_sums: Any, taps_sums: Any, project_sums: Any, parity: int, sizes: Any,
 ) -> None:  # fmt: skip
     plan = Plan(*sizes)
     strips = (-(-plan.height // plan.rows) + 1 - parity) // 2
