@@ -77,6 +77,9 @@ def train(flags: argparse.Namespace) -> bool:
             val=flags.val,
             photos=flags.photos if MODELS[name] else None,
             any_camera=MODELS[name],
+            recipe="gpu",
+            batch=flags.batch,
+            patch=flags.patch,
             minutes=flags.minutes,
             hold=not flags.last,
             device=flags.device,
@@ -121,6 +124,8 @@ def main() -> None:
     parser.add_argument("--out", type=Path, default=Path("gpu-run"))
     parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
     parser.add_argument("--minutes", type=float, default=3, help="train: for each model, besides compiling")
+    parser.add_argument("--batch", type=int, help="train: in place of the recipe's, for less memory")
+    parser.add_argument("--patch", type=int, help="train: likewise")
     parser.add_argument("--last", action="store_true")
     parser.add_argument("--bin", type=int, default=2, help="pack: average squares of this side")
     flags = parser.parse_args()
