@@ -1,5 +1,6 @@
 """Changing an image's size."""
 
+import torch
 import torch.nn.functional as F
 from einops import rearrange
 from torch import Tensor
@@ -14,7 +15,8 @@ def pad_to_multiple(image: Tensor, multiple: int) -> Tensor:
     if not rows and not columns:
         return image
     mode = "reflect" if rows < height and columns < width else "replicate"
-    return F.pad(image, (0, columns, 0, rows), mode=mode)
+    with torch.autocast(image.device.type, enabled=False):  # On the CPU, it would widen bf16 to float32.
+        return F.pad(image, (0, columns, 0, rows), mode=mode)
 
 
 class Fold(Conv):
