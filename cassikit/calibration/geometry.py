@@ -193,7 +193,8 @@ def _pruned(search: Search, best: Estimate, free: tuple[int, ...]) -> Estimate:
     for doubted in ([ACROSS], *_DOUBTED) if search.pivot and TILT in free else _DOUBTED:
         fewer = tuple(unknown for unknown in free if unknown not in doubted)
         if fewer != free:
-            without = search.refine(best.change.index_fill(0, torch.tensor(doubted), 0), fewer, rounds=3)
+            start = best.change.index_fill(0, torch.tensor(doubted), 0)
+            without = search.refine(start, fewer, rounds=3, goal=_doubted_cost(best))
             if _doubted_cost(without) <= _doubted_cost(best):
                 free, best = fewer, without
     return best

@@ -39,6 +39,8 @@ logger = logging.getLogger(__name__)
 # In the units of `Evidence`. A camera that is right shows under 0.02, and one a quarter-pixel off over 0.1.
 # Unasked, a rough change is refined if it shows more than this.
 _SUSPECT = 0.022
+# Unasked, a rough change of under this many pixels is not even weighed.
+_SLIGHT = 0.03
 # What the held-out patches must show of a change, and of a move along a dispersion that has been measured.
 _CONFIRMED, _AGAINST_MEASURED = 0.005, 0.04
 # Against a camera that was fitted to several frames, one of them alone still shows a gain of up to 0.05.
@@ -140,7 +142,8 @@ def _correct_if_clear(captures: Sequence[Capture], camera: Camera, is_calibrated
     if search is None:
         return camera
     change = _rough_fit(search, camera, expect_none=is_calibrated)
-    if not geometry.weigh(search, change).exceeds(0.75 * _OVERRULING if is_calibrated else _SUSPECT):
+    least = 0.75 * _OVERRULING if is_calibrated else _SUSPECT
+    if change.abs().max() < _SLIGHT or not geometry.weigh(search, change).exceeds(least):
         return camera
     search, change = _confirmed_fit(
         captures, camera, search, change, _OVERRULING if is_calibrated else _CONFIRMED

@@ -2,12 +2,13 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from cassikit.calibration.patches import COLUMNS, ROWS, Geometry, Patches
+from cassikit.calibration.patches import COLUMNS, ROWS, Fit, Geometry, Patches
 from cassikit.camera.alignment import MAX_BLUR
 
 #: The unknowns, each a change from the starting geometry in pixels: of the first band's mask across and
@@ -16,7 +17,8 @@ from cassikit.camera.alignment import MAX_BLUR
 ACROSS, ALONG, TURN, STRETCH, TILT, BLUR_ACROSS, BLUR_ALONG = UNKNOWNS = tuple(range(7))
 #: How far the coarse search looks, in pixels, in degrees, and as a share of the step.
 REACH, MOST_ROTATION, MOST_STRETCH = 4, 1.0, 0.04
-_PROBE = 0.03
+# In pixels: the probe for slopes, and how far from where they were probed they still serve.
+_PROBE, _NEAR = 0.03, 0.1
 # By this much the mean log variance rises, at the least, once a mask that fits is moved.
 _LOCKED = 0.5
 
@@ -133,20 +135,16 @@ class Search:
         trials[:, STRETCH] += lasts - firsts
         return trials[torch.stack([self.costs(trial).mean() for trial in trials]).argsort()[:3]]
 
-    def refine(self, change: Tensor, free: tuple[int, ...], rounds: int) -> Estimate:
-        """Gauss–Newton on the `free` unknowns. Each patch weighs as the inverse of its residual variance."""
-        patches = self.patches
-        lowest = torch.full((len(UNKNOWNS),), -math.inf)
-        lowest[BLUR_ACROSS:] = -torch.tensor(self.start.alignment.blur).square()
+    def refine(self, change: Tensor, free: tuple[int, ...], rounds: int, goal: float = math.inf) -> Estimate:
+        """Gauss–Newton on the `free` unknowns. Each patch weighs as the inverse of its residual variance.
+
+        It gives up once the cost falls too slowly to reach the `goal`.
+        """
+        patches, lowest = self.patches, self._lowest
         fit = patches.fit(patches.images(self.geometry(change)))
         cost = float(patches.variances(fit).log().mean())
         for _ in range(rounds if free else 0):
-            slopes = []
-            for probe in _PROBE * torch.eye(len(UNKNOWNS))[list(free)]:
-                above, below = change + probe, torch.maximum(change - probe, lowest)
-                difference = patches.images(self.geometry(above)) - patches.images(self.geometry(below))
-                slopes.append(patches.mixed(difference, fit) / (above - below).sum())
-            jacobian = fit.unexplained(torch.stack(slopes, 2))
+            jacobian = fit.unexplained(torch.stack([self._slope(change, each, fit) for each in free], 2))
             weighted = jacobian / patches.variances(fit)[:, None, None]
             pulls = torch.einsum("pij,pi->j", weighted, fit.residual)
             # A blur that is at 0 and is pulled below it stays out of this round.
@@ -159,10 +157,33 @@ class Search:
                 trial = torch.maximum(change + share * step, lowest)
                 trial_fit = patches.fit(patches.images(self.geometry(trial)))
                 if (trial_cost := float(patches.variances(trial_fit).log().mean())) < cost:
-                    change, fit, cost = trial, trial_fit, trial_cost
+                    change, fit, cost, gain = trial, trial_fit, trial_cost, cost - trial_cost
                     break
             else:
                 break
-            if step.abs().max() < 0.004:
+            if step.abs().max() < 0.004 or cost - 2 * gain > goal:
                 break
         return Estimate(change, cost)
+
+    @cached_property
+    def _lowest(self) -> Tensor:
+        lowest = torch.full((len(UNKNOWNS),), -math.inf)
+        lowest[BLUR_ACROSS:] = -torch.tensor(self.start.alignment.blur).square()
+        return lowest
+
+    @cached_property
+    def _probed(self) -> dict[int, list[tuple[Tensor, Tensor]]]:
+        """For each unknown, the changes at which its slope was probed, and that slope."""
+        return {unknown: [] for unknown in UNKNOWNS}
+
+    def _slope(self, change: Tensor, unknown: int, fit: Fit) -> Tensor:
+        """How the fitted patches vary with one unknown. Probing is slow, so a slope from nearby will do."""
+        for place, slope in self._probed[unknown]:
+            if (change - place).abs().max() < _NEAR:
+                return slope
+        probe = _PROBE * torch.eye(len(UNKNOWNS))[unknown]
+        above, below = change + probe, torch.maximum(change - probe, self._lowest)
+        difference = self.patches.images(self.geometry(above)) - self.patches.images(self.geometry(below))
+        slope = self.patches.mixed(difference, fit) / (above - below).sum()
+        self._probed[unknown].append((change, slope))
+        return slope
