@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from cassikit.kernels import Kernel, check
+from cassikit.kernels import Kernel, check, require
 from cassikit.kernels.banded import add, get, put, solve, wrap_matrix
 from cassikit.kernels.launch import empty, inlined, kernel, per_worker, routine, to_image, to_pixels
 from cassikit.kernels.matmul import share
@@ -28,7 +28,13 @@ class Update(Kernel):
         self, images: Tensor, direction: Tensor, variances: Tensor, spectrum: Tensor, whole: Any
     ) -> tuple[Tensor, Tensor]:
         update = whole.exposures[0]
-        frame, floor = update.frame, update.floor
+        white = update.taps.square().sum(1)  # What a unit variance in every band sends along the row.
+        return self.run(images, direction, variances, spectrum, update, update.frame, update.floor, white)
+
+    def run(
+        self, images: Tensor, direction: Tensor, variances: Tensor, spectrum: Tensor, update: Any,
+        frame: Tensor, floor: Tensor, white: Tensor,
+    ) -> tuple[Tensor, Tensor]:  # fmt: skip
         (batch, _, height, width), rank = check(update.mask, None, 1, None, None), update.spread.shape[-1]
         check(update.spread, len(update.taps), rank)
         check(spectrum, rank)
@@ -37,8 +43,7 @@ class Update(Kernel):
         for part in (frame, floor):
             check(part, batch, height, update.length)
         planes = map(_rows, (update.mask, direction, variances, floor[:, None]))
-        # What the smooth part of the prior, and a unit variance in every band, send along the row.
-        covariance, white = (update.spread * spectrum) @ update.spread.T, update.taps.square().sum(1)
+        covariance = (update.spread * spectrum) @ update.spread.T  # Of the smooth part of the prior.
         self.system = *planes, update.spread, spectrum, covariance, white, update.stride, bool(update.wrap)
         rows, frame = _rows(images), _rows(frame[:, None])
         step, self.score, self.dual = empty(*rows.shape), empty(*rows.shape), torch.zeros_like(frame)
@@ -52,6 +57,19 @@ class Update(Kernel):
         given = self.score, self.dual, _rows(of_step), _rows(of_score)
         _backward(*_memory(update), *self.system, *given, *planes, of_spectrum)
         return *(_images(plane, len(of_step)) for plane in planes), of_spectrum.sum(0)
+
+
+class Solve(Kernel):
+    """The update's row solve alone, under noise that is given whole. It is for inference."""
+
+    def forward(
+        self, frame: Tensor, direction: Tensor, variances: Tensor, spectrum: Tensor, noise: Tensor, rows: Any,
+        factorised: Any,
+    ) -> Tensor:  # fmt: skip
+        require(not (torch.is_grad_enabled() and (rows.mask.requires_grad or rows.spread.requires_grad)))
+        update, white = Update(), rows.taps.new_zeros(len(rows.taps))
+        update.run(torch.zeros_like(direction), direction, variances, spectrum, rows, frame, noise, white)
+        return update.dual.view(frame.shape)
 
 
 def _rows(images: Tensor) -> Tensor:

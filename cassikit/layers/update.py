@@ -1,5 +1,8 @@
 """The Kalman update: the exact data step under a Gaussian prior that differs from pixel to pixel."""
 
+from collections.abc import Callable
+from functools import cache
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -108,6 +111,15 @@ def _fused_update(
     return update.in_torch(images, direction, variances, spectrum)
 
 
+@kernels.accelerated("cassikit.kernels.kalman:Solve")
+def _solve_rows(
+    frame: Tensor, direction: Tensor, variances: Tensor, spectrum: Tensor, noise: Tensor, rows: "_Rows",
+    factorised: Callable[[], Solver],
+) -> Tensor:  # fmt: skip
+    """The kernel factorises anew for each frame, and still takes less time."""
+    return factorised()(frame)
+
+
 def _floor(y: Tensor, camera: Operator, stray: float) -> Tensor:
     floor = FLOOR + DEAD * (1 - camera.keep_valid(torch.ones_like(y)))
     return floor + stray * (1 - camera.gram_diagonal().detach() / LIT).relu() if stray else floor
@@ -157,10 +169,18 @@ class _Rows(_Exposure):
 
     def solver(self, direction: Tensor, variances: Tensor, spectrum: Tensor) -> Solver:
         turn, noise = self.camera.turn, self._lit(self.noise(direction, variances, spectrum), DEAD)
-        variance = (turn(variances[:, :1]) * self.mask.square())[:, 0]
-        solve = row_solver(turn(direction) * self.mask, variance, noise, self.spread, spectrum, self.stride)
-        spare = turn(self.y).shape[2] - self.length
-        return lambda frame: self.camera.turn_back(F.pad(solve(self._lit(frame, 0)), (0, spare)))
+        direction, variances, spare = turn(direction), turn(variances), turn(self.y).shape[2] - self.length
+
+        @cache
+        def factorised() -> Solver:
+            variance = (variances[:, :1] * self.mask.square())[:, 0]
+            return row_solver(direction * self.mask, variance, noise, self.spread, spectrum, self.stride)
+
+        def solve(frame: Tensor) -> Tensor:
+            dual = _solve_rows(self._lit(frame, 0), direction, variances, spectrum, noise, self, factorised)
+            return self.camera.turn_back(F.pad(dual, (0, spare)))
+
+        return solve
 
     def _lit(self, frame: Tensor, fill: float) -> Tensor:
         """A frame, turned upright and cut or filled out to all the columns that light reaches."""

@@ -104,3 +104,22 @@ def test_other_cameras_come_close(make):
     operator = make()
     y, basis, prior = problem(operator, 3)
     assert error(KalmanUpdate(y, operator, basis)(*prior)[0], dense(y, operator, basis, *prior)[0]) < 0.05
+
+
+@given(
+    width=st.integers(1, 14),
+    bands=st.integers(2, 6),
+    step=st.sampled_from([0.4, 1, 2, 3]),
+    direction=st.sampled_from(["right", "left", "down", "up"]),
+    wrap=st.booleans(),
+)
+def test_the_kernel_preconditions_a_mask_per_band_as_torch_does(width, bands, step, direction, wrap):
+    torch.manual_seed(0)
+    masks = (0.1 + torch.rand(3, width)) * (0.8 + 0.2 * torch.rand(bands, 3, width))
+    operator = ck.SingleDisperser(masks, bands, step, direction=direction, wrap=wrap)
+    y, basis, (_, *prior) = problem(operator, 3)
+    rows = KalmanUpdate(y, operator, basis).exposures[0]
+    with ck.kernels.disabled():
+        expected = rows.solver(*prior)(y)
+    with torch.no_grad(), patch.object(update, "row_solver", None):
+        assert error(rows.solver(*prior)(y), expected) < 1e-3
