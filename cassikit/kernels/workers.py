@@ -4,6 +4,7 @@ numba takes seconds to compile a parallel loop round a large kernel. So there is
 given the address of a kernel and of its arguments.
 """
 
+import inspect
 from typing import Any
 
 import numba
@@ -43,7 +44,8 @@ def sharing_out(work: Any) -> Any:
 
     @intrinsic
     def share_out(typing: Any, loop: Any, count: Any, arguments: Any) -> Any:
-        compiled = work.get_compile_result(types.none(types.int64, *arguments))
+        _, wanted = work.fold_argument_types((types.int64, *arguments), {})
+        compiled = work.get_compile_result(types.none(*wanted))
 
         def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
             loop, count, packed = values
@@ -52,6 +54,9 @@ def sharing_out(work: Any) -> Any:
             body.linkage, within = "internal", ir.IRBuilder(body.append_basic_block())
             given = within.load(within.inttoptr(body.args[1], packed.type.as_pointer()))
             unpacked = body.args[0], *cgutils.unpack_tuple(within, given, len(arguments))
+            if inspect.getfullargspec(work.py_func).varargs:  # numba passes those as one tuple.
+                named = len(wanted) - 1
+                unpacked = *unpacked[:named], context.make_tuple(within, wanted[-1], unpacked[named:])
             context.call_internal_no_propagate(within, compiled.fndesc, compiled.signature, unpacked)
             within.ret_void()
 
