@@ -79,7 +79,7 @@ def test_saturated_pixels_are_left_out(scene):
 def test_many_frames_load_the_method_once(cli, frame, monkeypatch):
     np.save("z.npy", 2 * frame)
     loads, load = [], ck.Selection.load
-    monkeypatch.setattr(ck.Selection, "load", lambda self: loads.append(self) or load(self))
+    monkeypatch.setattr(ck.Selection, "load", lambda *given: loads.append(given) or load(*given))
     result = cli("reconstruct", "y.npy", "z.npy", "--mask", "mask.npy", "--out", "cubes", *TV)
     assert (result.out.split(), len(loads)) == ([str(Path("cubes", f"{name}.npy")) for name in "yz"], 1)
     np.testing.assert_allclose(np.load("cubes/z.npy"), 2 * np.load("cubes/y.npy"), atol=1e-5)
