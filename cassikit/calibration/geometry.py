@@ -194,10 +194,12 @@ def _pruned(search: Search, best: Estimate, free: tuple[int, ...]) -> Estimate:
         fewer = tuple(unknown for unknown in free if unknown not in doubted)
         if fewer != free:
             start = best.change.index_fill(0, torch.tensor(doubted), 0)
-            without = search.refine(start, fewer, rounds=3, goal=_doubted_cost(best))
-            if _doubted_cost(without) <= _doubted_cost(best):
+            for_a_tilt = bool(search.pivot) and doubted == [ACROSS] and TILT in free
+            goal = _doubted_cost(best) + for_a_tilt * _PER_UNKNOWN
+            without = search.refine(start, fewer, rounds=3, goal=goal)
+            if _doubted_cost(without) <= goal:
                 free, best = fewer, without
-    return best
+    return replace(search).refine(best.change, free, rounds=2)  # A new search probes its slopes afresh.
 
 
 def _doubted_cost(estimate: Estimate) -> float:

@@ -59,7 +59,7 @@ def test_a_scene_finds_a_tilt_about_the_one_laser(rig):
         lab.frame(), camera=lab.camera([532], wavelengths=lab.camera().wavelengths)
     ).alignment
     assert found.tilt == pytest.approx(1, abs=0.4)
-    assert found.shift[0] == pytest.approx(lab.shift(532) * np.radians(found.tilt), abs=0.15)
+    assert found.shift[0] == pytest.approx(lab.shift(532) * np.radians(found.tilt), abs=0.1)
 
 
 def test_a_white_frame_finds_a_knock(rig):
