@@ -101,23 +101,13 @@ def _separable(
 ) -> Tensor:  # fmt: skip
     image = std_norm(image) if norm else image
     image = image if expand is None else F.conv2d(image, expand[..., None, None], bias)
-    image = _gelu_first(_depthwise(_gelu_first(image, before), depthwise), after)
+    image = F.conv2d(_gelu_first(image, before), depthwise, padding=1, groups=len(depthwise))
+    image = _gelu_first(image, after)
     if gate:
         first, second = image.chunk(2, 1)
         image = F.gelu(first) * second
     image = image if project is None else F.conv2d(image, project[..., None, None])
     return image if add is None else image + add
-
-
-SHIFTED = False
-
-
-def _depthwise(image: Tensor, taps: Tensor) -> Tensor:
-    if not (SHIFTED and torch.compiler.is_compiling()):
-        return F.conv2d(image, taps, padding=1, groups=len(taps))
-    (height, width), padded = image.shape[2:], F.pad(image.permute(0, 2, 3, 1), (0, 0, 1, 1, 1, 1))
-    terms = [padded[:, y : y + height, x : x + width] * taps[:, 0, y, x] for y in range(3) for x in range(3)]
-    return sum(terms[1:], terms[0]).to(image.dtype).permute(0, 3, 1, 2)
 
 
 def _gelu_first(image: Tensor, count: int) -> Tensor:
