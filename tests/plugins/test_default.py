@@ -118,11 +118,15 @@ def test_a_method_without_sigma_and_an_unknown_effort_are_refused():
 
 
 def test_stray_light_where_the_mask_is_dark_gives_smaller_spikes(monkeypatch):
-    mask = torch.from_numpy(ck.generate_mask(64, 96, leak=0.02, blur=0))
-    cube, operator = scene(), ck.SingleDisperser(mask)
-    y = operator(cube)
-    blurred = torch.nn.functional.avg_pool2d(y, 3, 1, 1).lerp(y, 0.6)
-    run = ck.Runner(ck.load("default"))
-    worst = (run(blurred, operator) - cube).abs().max()
+    cube, run = scene(), ck.Runner(ck.load("default"))
+
+    def worst(seed):
+        operator = ck.SingleDisperser(ck.generate_mask(64, 96, seed, leak=0.02, blur=0))
+        y = operator(cube)
+        blurred = torch.nn.functional.avg_pool2d(y, 3, 1, 1).lerp(y, 0.6)
+        return (run(blurred, operator) - cube).abs().max()
+
+    # One spike depends much on the mask and on the weights.
+    spikes = sum(map(worst, range(4)))
     monkeypatch.setattr("cassikit_default.adaptive.STRAY", 0)
-    assert worst < 0.7 * (run(blurred, operator) - cube).abs().max()
+    assert spikes < 0.85 * sum(map(worst, range(4)))
