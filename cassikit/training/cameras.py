@@ -30,8 +30,8 @@ KINDS = {"single": 0.78, "dual": 0.05, "shots": 0.08, "side": 0.09}
 KNOWN_LIGHT, KNOWN_FLAT = 0.06, 0.4
 #: Of the others, the share with a lamp that it does not know.
 UNKNOWN_LIGHT = 0.4
-#: The share with real optics and noise, and with noise alone.
-REAL_OPTICS, NOISE_ALONE = 0.1, 0.18
+#: The share with rough optics and noise, with good optics and noise, and with noise alone.
+ROUGH_OPTICS, REAL_OPTICS, NOISE_ALONE = 0.14, 0.03, 0.18
 #: The share that is as in a lab with a white target, in place of those: a known lamp, real optics and noise.
 LAB = 0.2
 #: The patches of a larger batch share this many masks.
@@ -115,12 +115,13 @@ class Cameras:
         if not first.lamp_known and rng.random() < UNKNOWN_LIGHT:
             cubes = cubes * per_band(random_lamp(rng, camera.bands), cubes)
         choice = 0 if is_lab else rng.random()
-        frames, camera, cubes = (
-            with_real_optics(rng, cubes, camera) if choice < REAL_OPTICS else (camera(cubes), camera, cubes)
-        )
+        if choice < REAL_OPTICS + ROUGH_OPTICS:
+            frames, camera, cubes = with_real_optics(rng, cubes, camera, rough=choice >= REAL_OPTICS)
+        else:
+            frames = camera(cubes)
         if self.noise:
             frames = self.noise(frames)
-        elif choice < REAL_OPTICS + NOISE_ALONE:
+        elif choice < REAL_OPTICS + ROUGH_OPTICS + NOISE_ALONE:
             frames = with_noise(rng, frames, camera)
         return frames, camera, cubes
 

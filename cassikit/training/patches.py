@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -15,18 +15,21 @@ from cassikit.training.store import CELL, Pool
 
 # Scenes are held on a GPU if together they take less than this.
 DEVICE_BYTES = 4 * 2**30
+#: The share of varied patches that are made in each way.
+KINDS = {"plain": 0.57, "overlay": 0.21, "print": 0.13, "strands": 0.04, "mixture": 0.05}
 
 
 class _Draft(NamedTuple):
     """All that is drawn at random for one patch.
 
     Attributes:
+        kind: one of `KINDS`, or `mosaic`.
         cuts: parts of scenes, at the stored wavelengths.
-        tables: for each cut, the matrix that gives its new spectra. Then the knots of an overlay's outline.
+        tables: for each cut, the matrix that gives its new spectra. Then the knots of any outline.
         gain: a factor for the patch, or `None` to clip it at 1.
     """
 
-    kind: Literal["plain", "mosaic", "overlay", "print"]
+    kind: str
     cuts: list[Tensor]
     tables: list[np.ndarray]
     gain: float | None
@@ -75,22 +78,19 @@ class Patches:
             cuts.append(_corner_weights(values) if pool.rgb else values)
             tables.append(table @ self.from_library @ random_pigments(rng) if pool.rgb else table)
 
-        choice = rng.random()
-        if not self.varied and choice >= 0.5 and min(height, width) >= 2:
+        if not self.varied and rng.random() >= 0.5 and min(height, width) >= 2:
             for _ in range(4):
                 cut((height + 1) // 2, (width + 1) // 2)
             return _Draft("mosaic", cuts, tables, 1)
         cut()
         if not self.varied:
             return _Draft("plain", cuts, tables, 1)
-        if choice < 0.4:
+        kind = str(rng.choice(list(KINDS), p=list(KINDS.values())))
+        for _ in range({"plain": 0, "mixture": 2}.get(kind, 1)):
             cut()
-        if choice < 0.25:
+        if kind in ("overlay", "strands"):
             tables.append(rng.normal(size=(1, 1, 2 + height // 32, 2 + width // 32)))
-        gain = math.exp(rng.uniform(-0.5, 0.6)) if self.normalise else None
-        return _Draft(
-            "overlay" if choice < 0.25 else "print" if choice < 0.4 else "plain", cuts, tables, gain
-        )
+        return _Draft(kind, cuts, tables, math.exp(rng.uniform(-0.5, 0.6)) if self.normalise else None)
 
     def _cut(self, rng: np.random.Generator, pool: Pool, height: int, width: int) -> Tensor:
         """A flipped, turned and perhaps shrunken `(B, H, W)` part of one scene."""
@@ -160,6 +160,13 @@ def _compose(draft: _Draft, tables: Iterator[Tensor], height: int, width: int) -
     elif draft.kind == "overlay":  # One scene in front of another, along a random smooth outline.
         field = F.interpolate(next(tables), (height, width), mode="bicubic")[0]
         patch = patch.lerp(cuts[1], torch.sigmoid(40 * field))
+    elif draft.kind == "strands":  # Thin bright things, such as stems, before a dim scene.
+        field = F.interpolate(next(tables), (height, width), mode="bicubic")[0]
+        patch = (0.05 * cuts[1]).lerp(1.5 * patch, torch.sigmoid(60 * (0.2 - field.abs())))
+    elif draft.kind == "mixture":  # Two scenes interlaced by a third's texture, as ground is from the air.
+        grey = cuts[2].mean(0, keepdim=True)
+        texture = grey - F.avg_pool2d(grey, 9, 1, 4, count_include_pad=False)
+        patch = patch.lerp(cuts[1], torch.sigmoid(1.5 * texture / (texture.abs().mean() + 1e-4)))
     elif draft.kind == "print":  # One scene's texture printed on another's colours.
         texture = cuts[1].mean(0, keepdim=True)
         patch = patch * (texture / (texture.mean() + texture.std(correction=0) + 1e-6) + 0.1)

@@ -12,6 +12,7 @@ from cassikit.runtime.replay import _kind
 from cassikit.training.cameras import KINDS, Cameras
 from cassikit.training.data import Split
 from cassikit.training.patches import Patches
+from cassikit.training.physics import with_real_optics
 
 NM = ck.Camera.wavelengths
 
@@ -63,6 +64,18 @@ def test_every_kind_of_camera_is_drawn_and_nearly_explains_its_frames():
     assert kinds == set(KINDS)
     assert max(misfits) < 0.25
     assert 0.2 < np.mean(np.array(misfits) > 1e-3) < 0.6
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_rough_optics_keep_the_light_and_flatten_the_pattern(seed):
+    camera = ck.SingleDisperser(ck.generate_mask(64, 128, seed), 8)
+    cubes = torch.ones(1, 8, 64, 128)
+    good, rough = (
+        with_real_optics(np.random.default_rng(seed), cubes, camera, rough) for rough in (False, True)
+    )
+    torch.testing.assert_close(rough[2], cubes)
+    assert rough[0].sum().item() == pytest.approx(camera(cubes).sum().item(), rel=0.01)
+    assert rough[0][..., 20:-20].std() < 0.98 * good[0][..., 20:-20].std()
 
 
 def test_one_design_gives_cameras_of_one_kind_with_new_masks():
