@@ -41,8 +41,10 @@ class Stage(nn.Module):
             mask: the mask's features. `bias` tells of the camera and the stage.
         """
         shape = coefficients.shape[2], coefficients.shape[3]
-        step, score = step.to(mask).clamp(-STEP, STEP), (score * spread).to(mask).clamp(-SCORE, SCORE)
-        seen = coefficients.to(mask).clamp(-COEFFICIENT, COEFFICIENT)
+        # `hardtanh` is `clamp`, with a backward pass that takes a fraction of the time.
+        step = F.hardtanh(step.to(mask), -STEP, STEP)
+        score = F.hardtanh((score * spread).to(mask), -SCORE, SCORE)
+        seen = F.hardtanh(coefficients.to(mask), -COEFFICIENT, COEFFICIENT)
         shown = blocks(view(seen), view(step), view(score), like=mask)
         fresh = F.conv2d(shown, self.read.weight * gains, bias) + mask
         features = fresh if features is None else torch.addcmul(fresh, features, self.keep.to(fresh))
