@@ -165,6 +165,19 @@ class Patches:
         """Each patch's residual variance. The floor keeps a perfectly flat patch from outvoting the rest."""
         return fit.variances + 1e-4 * self.target.square().mean(1)
 
+    def plain_shares(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """The share of each patch's light that shows no mask, and its variance. No differences are taken."""
+        images = F.pad(images, (1, 0), value=1)
+        design = (images[..., None, :] * self._slopes()[..., None]).flatten(3) * self.valid[..., None]
+        design, target = design.flatten(1, 2).double(), (self.values * self.valid).flatten(1).double()
+        gram = design.mT @ design
+        ridge = 1e-7 * gram.diagonal(dim1=1, dim2=2).amax(1)
+        inverse = torch.linalg.inv(gram + ridge[:, None, None] * torch.eye(gram.shape[1]))
+        mix = inverse @ (design.mT @ target[..., None])
+        noise = (target - (design @ mix)[..., 0]).square().mean(1)
+        light = target.sum(1) / self.valid.sum((1, 2))
+        return mix[:, 0, 0] / light, noise * inverse[:, 0, 0] / light.square()
+
     def _masks_seen(self, alignment: Alignment, shifts: Tensor, offsets: range) -> Tensor:
         """`(shifts, patches · ROWS, offsets)`: the moved mask in these columns of each patch's rows."""
         above, beside = (math.ceil(2 * sigma**2) for sigma in alignment.blur)

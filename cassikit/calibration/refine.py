@@ -8,6 +8,7 @@ import numpy as np
 from torch import Tensor
 
 from cassikit.calibration import geometry
+from cassikit.calibration.halo import with_halo
 from cassikit.calibration.lamp import Rows, lit_by, roughness
 from cassikit.calibration.offsets import without_black_level, without_mask_offset
 from cassikit.calibration.screening import MOST_POOLED, read_series
@@ -113,7 +114,8 @@ def fit_camera(captures: Sequence[Capture], camera: Camera, always: bool) -> Cam
         fitted = _correct_if_clear(levelled, camera, camera.alignment != Alignment())
     if fitted is not camera:
         levelled = [without_black_level(capture, fitted)[0] for capture in captures]
-    return without_mask_offset(levelled, fitted)
+    fitted = without_mask_offset(levelled, fitted)
+    return fitted if any(fitted.alignment.halo) and not always else with_halo(levelled, fitted)
 
 
 def overrule_if_clear(capture: Capture, camera: Camera) -> Camera:

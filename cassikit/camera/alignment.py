@@ -5,10 +5,12 @@ from typing import Annotated, Literal
 
 import torch
 import torch.nn.functional as F
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat
 from torch import Tensor
 
 MAX_BLUR = 3.0
+#: The largest share of the light that a halo takes, and the side of the square that it covers, in pixels.
+MAX_HALO, HALO_SIDE = 0.7, 11
 _Blur = Annotated[float, Field(ge=0, le=MAX_BLUR)]
 
 
@@ -23,6 +25,8 @@ class Alignment(BaseModel):
         outside: what moves in from beyond the recorded mask: `dark`, or more of its `edge`.
         cubic: the mask is an image that the optics have blurred, so it is moved bicubically, which adds no
             more blur.
+        halo: the share of the light that is spread too widely to show the pattern, at the mask's centre, and
+            how much more is at its corners. It grows as the square of the distance, up to `MAX_HALO`.
     """
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
@@ -33,6 +37,7 @@ class Alignment(BaseModel):
     tilt: Annotated[float, Field(gt=-45, lt=45)] = 0.0
     outside: Literal["dark", "edge"] = "dark"
     cubic: bool = False
+    halo: tuple[Annotated[float, Field(ge=0, le=MAX_HALO)], NonNegativeFloat] = (0.0, 0.0)
 
     @property
     def slope(self) -> float:
@@ -59,10 +64,13 @@ class Alignment(BaseModel):
             tilt=round(self.tilt, 3) + 0.0,
             outside=self.outside,
             cubic=self.cubic,
+            halo=self.halo,
         )
 
     def apply(self, masks: Tensor, travel: Tensor) -> Tensor:
         """Move `(S, 1 or B, H, W)` masks. `travel`, `(B, 2)`, is each band's dispersion, down and right."""
+        if any(self.halo):
+            masks = _haloed(masks, *self.halo)
         if self.shift == (0, 0) and self.rotation == self.tilt == 0:
             return blurred(masks, self.blur)
         rows, columns = torch.arange(masks.shape[2])[:, None], torch.arange(masks.shape[3])
@@ -88,6 +96,16 @@ class Alignment(BaseModel):
         grid = torch.stack([x, y], -1).expand(len(masks), -1, -1, -1)
         padding = "zeros" if self.outside == "dark" else "border"
         return F.grid_sample(masks, grid, "bicubic" if self.cubic else "bilinear", padding, False)
+
+
+def _haloed(masks: Tensor, centre: float, growth: float) -> Tensor:
+    height, width = masks.shape[2:]
+    down, right = (torch.arange(size) - (size - 1) / 2 for size in (height, width))
+    shares = centre + growth * (down[:, None] ** 2 + right**2) * 4 / (height**2 + width**2)
+    spread = masks
+    for box in ((HALO_SIDE, 1), (1, HALO_SIDE)):
+        spread = F.avg_pool2d(spread, box, 1, (box[0] // 2, box[1] // 2), count_include_pad=False)
+    return masks.lerp(spread, shares.clamp_max(MAX_HALO))
 
 
 def blurred(masks: Tensor, sigmas: tuple[float, float]) -> Tensor:

@@ -34,7 +34,7 @@ class CameraFile(BaseModel):
 
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
-    version: Literal[1, 2] = 1
+    version: Literal[1, 2, 3] = 1
     operator: str = SINGLE_DISPERSER
     mask: str | Annotated[list[str], Field(min_length=1)]
     bands: int | None = None
@@ -52,7 +52,7 @@ class CameraFile(BaseModel):
     black_level: float | None = None
     keep_hot_pixels: bool = False
     alignment: Alignment = Alignment()
-    # These, and `alignment.cubic`, came with version 2.
+    # These, and `alignment.cubic`, came with version 2, and `alignment.halo` with version 3.
     margin: NonNegativeInt = 0
     lasers: list[float] | None = None
     centroids: list[float] | None = None
@@ -81,8 +81,12 @@ def write_camera(camera: "Camera", path: Path, force: bool) -> None:
     ]
     newer = {name: vars(camera)[name] or None for name in _VERSION_2}
     fields: dict[str, Any] = {
-        # A camera that version 1 can hold stays readable by the releases that know no other.
-        "version": 2 if any(newer.values()) or camera.alignment.cubic else 1,
+        # The oldest version that can hold the camera, so that as many releases as possible read it.
+        "version": 3
+        if any(camera.alignment.halo)
+        else 2
+        if any(newer.values()) or camera.alignment.cubic
+        else 1,
         "operator": camera.kind,
         "mask": names if camera.mask.ndim == 4 else names[0],
         "direction": camera.direction,

@@ -66,7 +66,7 @@ def test_every_field_reaches_the_model(folder):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("version = 1", "version = 3", "Upgrade cassikit"),
+        ("version = 1", "version = 4", "Upgrade cassikit"),
         ("response", "respons", "Did you mean 'response'"),
         ("[0.5, 1, 0.8]", "[1, 1]", "`response` needs one value for each of the 3 bands"),
         ("shifts", "step = 2\nshifts", "both `step` and `shifts`"),
