@@ -62,8 +62,10 @@ class Camera:
     def __post_init__(self) -> None:
         if self.direction not in DIRECTIONS:
             raise unknown("direction", self.direction, DIRECTIONS)
-        # Arrays of any type will do, and are kept as the types that the fields name.
+        # Arrays and numbers of any type will do, and are kept as the types that the fields name.
         object.__setattr__(self, "mask", np.asarray(self.mask, np.float32))
+        object.__setattr__(self, "step", float(self.step))
+        object.__setattr__(self, "margin", int(self.margin))
         for name in ("wavelengths", "shifts", "response", "lasers", "centroids"):
             if (values := vars(self)[name]) is not None:
                 object.__setattr__(self, name, tuple(map(float, values)))

@@ -123,3 +123,11 @@ def test_saturation_is_found_where_pixels_pile_up():
     camera = ck.Camera(np.ones((20, 8), np.float32))
     assert read_capture(frame, camera).valid is None
     np.testing.assert_array_equal(read_capture(frame.clip(0, 0.9), camera).valid, frame < 0.9)
+
+
+def test_numpy_numbers_serve_as_pythons_do(tmp_path):
+    plain = ck.Camera(MASK, step=1.5, margin=1, alignment=ck.Alignment(tilt=0.5))
+    numpy = replace(plain, step=np.float64(1.5), margin=np.int64(1))
+    assert torch.equal(numpy.operator().masks, plain.operator().masks)
+    numpy.write(tmp_path / "camera.toml")
+    assert ck.Camera.read(tmp_path / "camera.toml").size == plain.size
