@@ -115,7 +115,10 @@ def random_lamp(rng: np.random.Generator, wavelengths: np.ndarray) -> np.ndarray
 
 @app.command()
 def sweep(methods: list[str], data: Data, count: int = 100, seed: flags.Seed = 0) -> None:
-    """Random cameras, lamps and crops. It lists the cases in which the first method is not the best."""
+    """Random cameras, lamps and crops. It lists the cases in which the first method is not the best.
+
+    As in `reconstruct`, the last method stands in for the first on a camera that it was not trained for.
+    """
     logging.disable()
     loaded, rng = [ck.load(method) for method in methods], np.random.default_rng(seed)
     cubes, table = [scene.load(CAVE_WAVELENGTHS, 2) for scene in find_scenes(data)], []
@@ -131,6 +134,9 @@ def sweep(methods: list[str], data: Data, count: int = 100, seed: flags.Seed = 0
         lit = torch.from_numpy(cube * random_lamp(rng, wavelengths)[:, None, None]).float()
         case = Case([lit], ck.Camera(mask, wavelengths, float(step)).operator(), noise)
         table.append([case.scores(method)[0] for method in loaded])
+        if loaded[0].untrained_for(case.operator):
+            table[-1][0] = table[-1][-1]
+            print(f"{cube.shape}, step {step}: left to {methods[-1]}")
         if max(table[-1]) > table[-1][0]:
             print(f"{cube.shape}, step {step}, noise {noise}:", *(f"{score:.2f}" for score in table[-1]))
     print("mean:", *(f"{mean:.2f}" for mean in np.mean(table, 0)))
