@@ -43,6 +43,7 @@ class Adaptive(ck.Unfolding):
         width: the channels that the denoiser sees.
         groups: how many sets of weights the stages share out.
         fast_stages: how many of the stages the effort `fast` runs. With 0, it is half of them.
+        tint: the power of the scene's mean spectrum that multiplies every cosine.
     """
 
     any_bands = shares_stages = suits_bf16 = gives_sigma = replayable = True
@@ -61,9 +62,10 @@ class Adaptive(ck.Unfolding):
         width: Annotated[int, Field(ge=1, le=1024)] = 64,
         groups: Annotated[int, Field(ge=1, le=64)] = 3,
         fast_stages: Annotated[int, Field(ge=0)] = 0,
+        tint: Annotated[float, Field(ge=0, le=1)] = 0,
     ) -> None:
         super().__init__()
-        self.rank = rank
+        self.rank, self.tint = rank, tint
         groups = min(groups, stages)
         self.groups: Any = nn.ModuleList(
             Stage(make_denoiser(width, group * stages // groups), rank, width) for group in range(groups)
@@ -118,6 +120,12 @@ class Adaptive(ck.Unfolding):
         """Run the stages. All the frames share one lamp."""
         basis = Basis(self.rank, operator.bands, y)
         sweeps, search = TRAINING_SWEEPS if self.training else SWEEPS, LampSearch(y, operator)
+        with full_precision(y):
+            start = gaussian_estimate(y, operator, self.gaussian_start)
+            if self.tint:
+                basis = basis.tinted(start.mean((0, 2, 3)), self.tint)
+                start = start / basis.tint[:, None, None]
+            coefficients = basis.correlate(start) / basis.spread[:, None, None]
         update = SequentialUpdate(y, operator, basis.matrix, sweeps, STRAY)
         camera = self.of_camera(describe(operator, basis))
         mask = self.of_mask(pad_to_multiple(view(operator.masks.mean(1, keepdim=True) - 0.5), 2).to(camera))
@@ -125,9 +133,6 @@ class Adaptive(ck.Unfolding):
         gains = torch.stack([torch.full_like(basis.spread, 2), (32 / basis.spread).sqrt(), 8 / basis.spread])
         gains = gains.repeat(1, 4).view(-1, 1, 1)
 
-        with full_precision(y):
-            start = gaussian_estimate(y, operator, self.gaussian_start)
-            coefficients = basis.correlate(start) / basis.spread[:, None, None]
         spread, direction, variances, spectrum = self.first_prior(
             torch.zeros_like(coefficients[:, :1]), coefficients, basis.spread
         )

@@ -16,6 +16,8 @@ from cassikit.layers import Fold, band_cosines, full_precision, pad_to_multiple
 BROAD = 4
 #: The fine structure that errors of the camera alone give a lamp, as the spread of its logarithm.
 SPURIOUS = 0.05
+#: In finding the tint, no band counts as fainter than this share of the brightest.
+FAINTEST = 0.02
 
 
 class Basis:
@@ -28,7 +30,8 @@ class Basis:
         order = torch.arange(rank, dtype=like.dtype, device=like.device)
         self.cosines = band_cosines(bands, rank, like.device).to(like) * (1 + order.sign()).sqrt()
         self.spread = 1 / (1 + order / 2)
-        self.lamp, self.matrix = like.new_ones(bands), self.cosines * self.spread
+        self.lamp = self.tint = like.new_ones(bands)
+        self.matrix = self.cosines * self.spread
 
     def first_cosines(self, count: int) -> Tensor:
         """`(bands, count)`, from -1 to 1, whatever the rank."""
@@ -45,11 +48,24 @@ class Basis:
         shape = log @ broad / len(log)
         fine = log - broad @ shape
         limit = (fine.std() - SPURIOUS).clamp_min(0)
-        lamp = (fine + broad @ shape.clamp(-limit, limit)).exp()
+        return self._with((fine + broad @ shape.clamp(-limit, limit)).exp(), self.tint)
+
+    def tinted(self, spectrum: Tensor, power: float) -> "Basis":
+        """With every cosine times a power of a mean spectrum, so that faint bands get small errors."""
+        share = spectrum / spectrum.abs().max().clamp_min(1e-20)
+        return self._with(self.lamp, share.clamp_min(FAINTEST) ** power)
+
+    def _with(self, lamp: Tensor, tint: Tensor) -> "Basis":
         other = copy.copy(self)
         other.lamp = lamp / lamp.mean()
-        other.matrix = self.cosines * self.spread * other.lamp[:, None]
+        other.tint = tint / (tint * other.lamp).mean()
+        other.matrix = self.cosines * self.spread * other.light[:, None]
         return other
+
+    @property
+    def light(self) -> Tensor:
+        """What every cosine is multiplied by."""
+        return self.lamp * self.tint
 
     def cube(self, coefficients: Tensor, scale: float = 1) -> Tensor:
         matrix = (self.matrix * scale).expand(len(coefficients), -1, -1)

@@ -20,7 +20,7 @@ def describe(operator: ck.Operator, basis: Basis) -> Tensor:
     sides = sum(map(is_side, cameras[1:]))
     kind = [math.log(len(cameras) - sides), min(sides, 1), min(sides, 3) // 2, is_pixelwise(cameras[0])]
     gain = sensitivity(operator)
-    light = basis.lamp * gain / (basis.lamp * gain).mean()
+    light = basis.light * gain / (basis.light * gain).mean()
     shape = light @ basis.first_cosines(SHAPES)[:, 1:] / len(light)
     peaks = torch.stack([light.square().mean(), gain.square().mean()]).log()
     return torch.cat([constants([*geometry(operator), *kind], light), shape, peaks])

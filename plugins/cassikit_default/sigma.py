@@ -37,7 +37,7 @@ class Sigma(nn.Module):
         basis, maps = state.basis, self.maps(self.hidden(state.features.detach()))
         maps = view.back(maps, operator.scene_shape).to(basis.matrix)
         with full_precision(maps):
-            lights = torch.stack([basis.lamp, sensitivity(operator)], 1).clamp_min(1e-3).log()
+            lights = torch.stack([basis.light, sensitivity(operator)], 1).clamp_min(1e-3).log()
             shapes = torch.cat([basis.first_cosines(SHAPES), lights / 2], 1)
             smooth = torch.einsum("bk,nkhw->nbhw", shapes, maps[:, 1:]) + lights[:, :1, None] / 2
             own = basis.cube(state.coefficients.detach()).abs() * maps[:, :1].clamp_max(5).exp()
