@@ -6,6 +6,7 @@ one such phase of one vector of rows. `spread[i, k]` is what coefficient k sends
 
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -16,8 +17,10 @@ from cassikit.kernels.matmul import share
 from cassikit.kernels.simd import LANES, first_of, interleave, load_first, splat, store_first, total
 from cassikit.kernels.tiles import clear
 
-# The slots of a worker's memory.
-MASK, DIRECTION, VARIANCES, FLOOR, LINE, TRACE, IMAGES, SCORE, STEP, DUAL, BLOCK = range(11)
+# The slots of a worker's memory. numba would compile a routine again for each of Python's own integers.
+MASK, DIRECTION, VARIANCES, FLOOR, LINE, TRACE, IMAGES, SCORE, STEP, DUAL, BLOCK = np.arange(
+    11, dtype=np.int64
+)
 ROUNDS = LANES.bit_length() - 1
 
 

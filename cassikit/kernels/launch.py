@@ -14,11 +14,12 @@ from typing import Any
 import numba
 import numpy as np
 import torch
+from numba._dispatcher import compute_fingerprint
 from torch import Tensor
 
 from cassikit.kernels import CompilationError
 from cassikit.kernels.simd import LANES
-from cassikit.kernels.workers import each_worker, sharing_out
+from cassikit.kernels.workers import address_of, each_worker, sharing_out
 
 logger = logging.getLogger(__name__)
 
@@ -135,8 +136,8 @@ def _parallel_loop() -> int:
     return int(compiled.library.get_pointer_to_function(compiled.fndesc.llvm_cfunc_wrapper_name))
 
 
-def _entry(loop: int, *arguments: Any) -> None:
-    share_out(loop, len(arguments[0]), arguments)  # type: ignore[name-defined]  # noqa: F821
+def _entry(loop: int, address: int, *arguments: Any) -> None:
+    share_out(loop, address, len(arguments[0]), arguments)  # type: ignore[name-defined]  # noqa: F821
 
 
 def kernel(function: Callable[..., Any]) -> Any:
@@ -148,14 +149,17 @@ def kernel(function: Callable[..., Any]) -> Any:
     entry = _compile(
         function, _entry.__code__, {**globals(), "share_out": sharing_out(work)}, "_entry", nogil=True
     )
+    addresses: dict[bytes, int] = {}
 
     def launch(*arguments: Any) -> None:
-        arrays = [a.detach().contiguous().numpy() if isinstance(a, Tensor) else a for a in arguments]
+        arrays = tuple(a.detach().contiguous().numpy() if isinstance(a, Tensor) else a for a in arguments)
         try:
+            if (kinds := compute_fingerprint(arrays)) not in addresses:
+                addresses[kinds] = address_of(work, arrays)
             if torch.get_num_threads() == 1 or _pool.lost:
-                entry(0, *arrays)
+                entry(0, addresses[kinds], *arrays)
             else:
-                _pool.run(entry, arrays)
+                _pool.run(entry, [addresses[kinds], *arrays])
         except MemoryError:
             raise
         except Exception as error:  # Compiled code raises nothing else.

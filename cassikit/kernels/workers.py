@@ -36,28 +36,42 @@ def each_worker(count: int, work: int, arguments: int) -> None:
         _work_at(work, worker, arguments)
 
 
-def sharing_out(work: Any) -> Any:
-    """An intrinsic `(loop, count, arguments)` that runs `work(worker, *arguments)` for each worker.
+def address_of(work: Any, arguments: tuple[Any, ...]) -> int:
+    """Compile `work(worker, *arguments)` for arguments like these, and give its address."""
+    compiled = work.get_compile_result(types.none(*_types_for(work, numba.typeof(arguments))))
+    return int(compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name))
 
-    `loop` is the address of `each_worker`, or 0 to stay in this thread.
+
+def _types_for(work: Any, arguments: Any) -> Any:
+    return work.fold_argument_types((types.int64, *arguments), {})[1]
+
+
+def sharing_out(work: Any) -> Any:
+    """An intrinsic `(loop, address, count, arguments)` that runs `work(worker, *arguments)` for each worker.
+
+    `loop` is the address of `each_worker`, or 0 to stay in this thread. `work` is called at its `address`,
+    since linking it in would compile it again.
     """
 
     @intrinsic
-    def share_out(typing: Any, loop: Any, count: Any, arguments: Any) -> Any:
-        _, wanted = work.fold_argument_types((types.int64, *arguments), {})
-        compiled = work.get_compile_result(types.none(*wanted))
+    def share_out(typing: Any, loop: Any, address: Any, count: Any, arguments: Any) -> Any:
+        wanted = _types_for(work, arguments)
 
         def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-            loop, count, packed = values
-            context.add_linking_libs([compiled.library])
+            loop, address, count, given = values
+            packed = cgutils.make_anonymous_struct(builder, [address, given])
             body = ir.Function(builder.module, _procedure(2), builder.module.get_unique_name("one_worker"))
             body.linkage, within = "internal", ir.IRBuilder(body.append_basic_block())
-            given = within.load(within.inttoptr(body.args[1], packed.type.as_pointer()))
+            loaded = within.load(within.inttoptr(body.args[1], packed.type.as_pointer()))
+            address, given = cgutils.unpack_tuple(within, loaded, 2)
             unpacked = body.args[0], *cgutils.unpack_tuple(within, given, len(arguments))
             if inspect.getfullargspec(work.py_func).varargs:  # numba passes those as one tuple.
                 named = len(wanted) - 1
                 unpacked = *unpacked[:named], context.make_tuple(within, wanted[-1], unpacked[named:])
-            context.call_internal_no_propagate(within, compiled.fndesc, compiled.signature, unpacked)
+            callee = within.inttoptr(
+                address, context.call_conv.get_function_type(types.none, wanted).as_pointer()
+            )
+            context.call_conv.call_function(within, callee, types.none, wanted, unpacked)
             within.ret_void()
 
             place = builder.ptrtoint(cgutils.alloca_once_value(builder, packed), _WORD)
@@ -67,6 +81,6 @@ def sharing_out(work: Any) -> Any:
                 with together:
                     _call(builder, loop, count, builder.ptrtoint(body, _WORD), place)
 
-        return types.none(types.int64, types.int64, arguments), generate
+        return types.none(*[types.int64] * 3, arguments), generate
 
     return share_out
