@@ -19,7 +19,7 @@ def problem(operator, rank, count=2):
     return y, torch.randn(operator.bands, rank), [part.requires_grad_() for part in prior]
 
 
-def dense(y, operator, basis, images, direction, variances, spectrum):
+def dense(y, operator, basis, images, direction, variances, spectrum, stray=0):
     bands, (rank, *size) = operator.bands, images.shape[1:]
     units = torch.eye(y[0].numel()).view(-1, *y.shape[1:])
     camera = operator.adjoint(units).flatten(2).double()  # frame pixel, band, scene pixel
@@ -30,6 +30,7 @@ def dense(y, operator, basis, images, direction, variances, spectrum):
     ):
         prior = torch.einsum("kp,lp->klp", d, d) + torch.diag(spectrum)[..., None] * v
         noise = (camera.square() * w.expand(bands, -1)).sum((1, 2)) + update.FLOOR
+        noise = noise + stray * (1 - camera.square().sum((1, 2)) / update.LIT).clamp_min(0)
         gram = torch.einsum("fkp,klp,glp->fg", reduced, prior, reduced) + torch.diag(noise)
         dual = torch.linalg.solve(gram, frame.flatten() - (reduced * c).sum((1, 2)))
         score = torch.einsum("fkp,f->kp", reduced, dual)
@@ -123,3 +124,13 @@ def test_the_kernel_preconditions_a_mask_per_band_as_torch_does(width, bands, st
         expected = rows.solver(*prior)(y)
     with torch.no_grad(), patch.object(update, "row_solver", None):
         assert error(rows.solver(*prior)(y), expected) < 1e-3
+
+
+@pytest.mark.parametrize("mode", [nullcontext, ck.kernels.disabled], ids=["kernel", "torch"])
+def test_stray_light_is_noise_at_the_pixels_that_the_mask_leaves_dark(mode):
+    operator = ck.SingleDisperser(0.05 + (torch.rand(5, 12) < 0.5), 4)
+    y, basis, prior = problem(operator, 3)
+    with mode():
+        found = torch.stack(KalmanUpdate(y, operator, basis, stray=0.5)(*prior))
+    assert error(found, dense(y, operator, basis, *prior, stray=0.5)) < 1e-3
+    assert error(found, dense(y, operator, basis, *prior)) > 0.1
