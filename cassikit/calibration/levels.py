@@ -80,13 +80,14 @@ def stray_light(frame: Tensor, white: Tensor, valid: Tensor, coverage: Tensor) -
     return stray, valid
 
 
-def pattern_depth(frame: Tensor, white: Tensor, valid: Tensor) -> tuple[float, float]:
+def pattern_depth(frame: Tensor, white: Tensor, valid: Tensor, least_light: float = 0) -> tuple[float, float]:
     """How deep the pattern is in a frame with no black level, against `white`'s, and the standard error.
 
-    It is 1 if the mask is right, less if that is blurred or out of place, and more if it has an offset.
+    It is 1 if the mask is right, less if that is blurred or out of place, and more if it has an offset. The
+    strips that count are those above their noise or, if it is given, that share of the frame's peak.
     """
     lines = fit_lines(frame / frame.abs().max(), white, valid)
-    lit = lines.y > 4 * lines.noise.sqrt()
+    lit = lines.y > (least_light or 4 * lines.noise.sqrt())
     scale = (lines.x / lines.y)[lit]
     return weighted_median(lines.slope[lit] * scale, (lines.noise / lines.spread)[lit] * scale.square())
 

@@ -1,5 +1,7 @@
 """Light that has lost the mask's pattern. The frames come from SciPy's filters."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy import ndimage
@@ -9,6 +11,16 @@ from cassikit.calibration.halo import with_halo
 from cassikit.camera.capture import read_capture
 from cassikit.data.generated import generate_scene
 from cassikit.data.random_spectra import random_lamp
+
+
+@pytest.fixture(scope="module")
+def camera():
+    return ck.Camera(ck.generate_mask(256, 256))
+
+
+@pytest.fixture(scope="module")
+def scene(camera):
+    return generate_scene(256, 256, camera.wavelengths, 1).transpose(1, 2, 0)
 
 
 def hazy(scene, mask, centre, growth, **geometry):
@@ -25,9 +37,8 @@ def halo_in(frame, camera):
 
 
 @pytest.mark.parametrize(("centre", "growth", "direction"), [(0.3, 0, "right"), (0.1, 0.6, "up")])
-def test_the_halo_and_its_growth_are_found(centre, growth, direction):
-    camera = ck.Camera(ck.generate_mask(256, 256), direction=direction)
-    scene = generate_scene(256, 256, camera.wavelengths, 1).transpose(1, 2, 0)
+def test_the_halo_and_its_growth_are_found(camera, scene, centre, growth, direction):
+    camera = replace(camera, direction=direction)
     frame = hazy(scene, camera.mask, centre, growth, direction=direction)
     found = halo_in(frame, camera)
     assert found[0] == pytest.approx(centre, abs=0.05)
@@ -50,9 +61,19 @@ def test_the_cube_gains_unasked_and_the_camera_keeps_the_halo(camera, scene, tmp
 def test_a_sharp_camera_is_given_none(seed):
     rng = np.random.default_rng(seed)
     nm, step = np.linspace(420, 680, rng.choice([4, 11, 28, 60])), rng.choice([0.5, 1, 2, 3])
-    camera = ck.Camera(ck.generate_mask(96, 96, rng, feature=rng.uniform(1, 4)), nm, float(step))
-    scene = generate_scene(96, 96, nm, seed).transpose(1, 2, 0) * random_lamp(rng, len(nm))
+    camera = ck.Camera(ck.generate_mask(200, 200, rng, feature=rng.uniform(1, 4)), nm, float(step))
+    scene = generate_scene(200, 200, nm, seed).transpose(1, 2, 0) * random_lamp(rng, len(nm))
     assert halo_in(ck.simulate(scene, camera=camera, noise="shot:10", seed=seed), camera) == (0, 0)
+
+
+@pytest.mark.parametrize("side", [128, 256])
+@pytest.mark.parametrize("seed", range(6))
+def test_thin_upright_objects_do_not_pass_for_one(side, seed):
+    rng = np.random.default_rng(seed)
+    camera = ck.Camera(ck.generate_mask(side, side, rng, feature=3))
+    spectra = generate_scene(1, side, camera.wavelengths, seed).transpose(1, 2, 0)
+    scene = (spectra * (0.02 + (rng.random((side // 4, 1)) < 0.15).repeat(4, 0))).repeat(side, 0)
+    assert halo_in(ck.simulate(scene, camera=camera, noise="shot:11", seed=seed), camera) == (0, 0)
 
 
 def test_a_halo_spreads_its_share_over_a_square():
