@@ -86,7 +86,7 @@ def _images(rows: Tensor, count: int) -> Tensor:
 
 def _memory(update: Any) -> tuple[Tensor, Tensor]:
     (span, rank), width, wrap = update.spread.shape, -(-update.mask.shape[3] // update.stride), update.wrap
-    slots = per_worker(BLOCK + 1, (width * max(rank, 2) + span + 2 * LANES) * LANES)
+    slots = per_worker(int(BLOCK) + 1, (width * max(rank, 2) + span + 2 * LANES) * LANES)
     return slots, per_worker(1 + wrap, (width + span) * max(span, wrap * width) * LANES)
 
 

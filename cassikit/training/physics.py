@@ -38,9 +38,9 @@ def with_real_optics(
         frame, band = whole(core), _gaussian(0.1)
         if halo is not None:
             frame = frame + _blurred(whole(cubes - core), halo, halo, wrap)
-        if isinstance(each, SingleDisperser):
+        if isinstance(whole, SingleDisperser):
             frame = frame + _beside_the_bands(rng, core, whole, wrap)
-            band = _gaussian(0.37 * each.step + 0.05)  # A prism spreads light evenly between the bands.
+            band = _gaussian(0.37 * whole.step + 0.05)  # A prism spreads light evenly between the bands.
         along = np.convolve(spot, band)
         frames.append(_blurred(frame, spot, along, wrap))
         along = along if rng.random() < 0.6 else spot
