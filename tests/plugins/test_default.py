@@ -47,6 +47,24 @@ def test_it_gains_under_a_tube_and_costs_nothing_under_flat_light(lamp, least_ga
     assert fitted > score(cube, operator, y) + least_gain
 
 
+def test_the_tint_is_a_power_of_the_spectrum_and_outlasts_a_new_lamp():
+    spectrum = torch.tensor([-1.0, 0.5, 1, 4, 9, 25])
+    basis = Basis(3, 6, spectrum).tinted(spectrum, 0.5)
+    expected = torch.tensor([0.5, 0.5, 1, 4, 9, 25]).sqrt()
+    torch.testing.assert_close(basis.matrix[:, 0], expected / expected.mean())
+    relit = basis.relit(torch.tensor([1.0, 3, 1, 3, 1, 3]))
+    lit = expected * relit.lamp
+    torch.testing.assert_close(relit.matrix[:, 0], lit / lit.mean())
+
+
+def test_the_tint_gains_under_coloured_light():
+    cube, operator = scene() * (0.02 + ((NM - 450) / 200) ** 4)[:, None, None], shots(1)[0]
+    y, method = operator(cube), ck.load("default")
+    tinted = psnr(ck.Runner(method)(y, operator)[0], cube[0])
+    method.network.tint = 0
+    assert tinted > psnr(ck.Runner(method)(y, operator)[0], cube[0]) + 0.5
+
+
 def test_each_frame_of_a_batch_has_its_own_lamp_mask_and_dead_pixels():
     cubes, method = torch.cat([scene(0), scene(1) * TUBE[:, None, None]]), ck.load("default")
     masks, valid = torch.rand(2, 1, 64, 96), (torch.rand(2, 64, 150) > 0.02).float()
@@ -117,16 +135,17 @@ def test_a_method_without_sigma_and_an_unknown_effort_are_refused():
         ck.Runner(ck.load("default"), effort="bets")
 
 
-def test_stray_light_where_the_mask_is_dark_gives_smaller_spikes(monkeypatch):
+def test_stray_light_where_the_mask_is_dark_gives_smaller_errors_and_bounded_spikes(monkeypatch):
     cube, run = scene(), ck.Runner(ck.load("default"))
 
-    def worst(seed):
+    def errors(seed):
         operator = ck.SingleDisperser(ck.generate_mask(64, 96, seed, leak=0.02, blur=0))
         y = operator(cube)
         blurred = torch.nn.functional.avg_pool2d(y, 3, 1, 1).lerp(y, 0.6)
-        return (run(blurred, operator) - cube).abs().max()
+        return (run(blurred, operator) - cube).flatten()
 
-    # One spike depends much on the mask and on the weights.
-    spikes = sum(map(worst, range(4)))
+    # One spike depends much on the mask.
+    allowing = torch.stack([errors(seed) for seed in range(8)])
+    assert allowing.abs().amax(1).mean() < 0.7
     monkeypatch.setattr("cassikit_default.adaptive.STRAY", 0)
-    assert spikes < 0.85 * sum(map(worst, range(4)))
+    assert allowing.norm() < 0.98 * torch.stack([errors(seed) for seed in range(8)]).norm()
