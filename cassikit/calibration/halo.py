@@ -66,7 +66,8 @@ def _missing_depth(capture: Capture, camera: Camera) -> float:
     """How much shallower the pattern is in the frame's bright strips than it would be with no halo."""
     sharp = replace(camera, response=None, alignment=camera.alignment.model_copy(update={"halo": (0, 0)}))
     images = capture.frame, white_frame(capture.operator(sharp)), capture.weights
-    return 1 - pattern_depth(*map(camera.along_rows, images), least_light=_LIT)[0]
+    frame, white, valid = map(camera.along_rows, images)
+    return 1 - pattern_depth(frame, white, valid, _LIT)[0]
 
 
 def _robust_line(x: Tensor, y: Tensor, variances: Tensor) -> list[float]:
