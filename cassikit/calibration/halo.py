@@ -67,7 +67,7 @@ def _missing_depth(capture: Capture, camera: Camera) -> float:
     sharp = replace(camera, response=None, alignment=camera.alignment.model_copy(update={"halo": (0, 0)}))
     images = capture.frame, white_frame(capture.operator(sharp)), capture.weights
     frame, white, valid = map(camera.along_rows, images)
-    return 1 - pattern_depth(frame, white, valid, _LIT)[0]
+    return 1 - pattern_depth(frame, white, valid, least_light=_LIT)[0]
 
 
 def _robust_line(x: Tensor, y: Tensor, variances: Tensor) -> list[float]:

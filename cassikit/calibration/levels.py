@@ -80,7 +80,9 @@ def stray_light(frame: Tensor, white: Tensor, valid: Tensor, coverage: Tensor) -
     return stray, valid
 
 
-def pattern_depth(frame: Tensor, white: Tensor, valid: Tensor, least_light: float = 0) -> tuple[float, float]:
+def pattern_depth(
+    frame: Tensor, white: Tensor, valid: Tensor, *, least_light: float = 0
+) -> tuple[float, float]:
     """How deep the pattern is in a frame with no black level, against `white`'s, and the standard error.
 
     It is 1 if the mask is right, less if that is blurred or out of place, and more if it has an offset. The
