@@ -35,7 +35,7 @@ _STRAY, _GROWTH = 0.1, 1.0
 def with_halo(captures: Sequence[Capture], camera: Camera) -> Camera:
     """The camera with the halo that the captures clearly show, or as it is. They have no black level."""
     # Through a mask of both signs, light without the pattern cancels.
-    if camera.kind != SINGLE_DISPERSER or camera.mask.min() < -0.1 * camera.mask.max():
+    if camera.kind != SINGLE_DISPERSER or camera.is_signed:
         return camera
     # Either measure can be misled by a scene's texture, but seldom both. The quick one comes first.
     if statistics.median(_missing_depth(capture, camera) for capture in captures) < _LEAST:

@@ -24,7 +24,7 @@ _RIM = 0.25
 def without_black_level(capture: Capture, camera: Camera) -> tuple[Capture, float]:
     """The capture less the black level that it shows, and that level. A camera's own level is trusted."""
     # A mask of both signs stands for a difference of two exposures, which has none.
-    if camera.sensor.black_level is not None or camera.mask.min() < -0.1 * camera.mask.max():
+    if camera.sensor.black_level is not None or camera.is_signed:
         return capture, 0.0
     images = (
         capture.frame * capture.gain,

@@ -89,6 +89,11 @@ class Camera:
         return self.mask.shape[-2] - 2 * self.margin, self.mask.shape[-1] - 2 * self.margin
 
     @property
+    def is_signed(self) -> bool:
+        """Whether the mask has both signs, beyond what noise would give it."""
+        return bool(self.mask.min() < -0.1 * self.mask.max())
+
+    @property
     def axis(self) -> int:
         """The axis of an image along which the bands move."""
         return 0 if DIRECTIONS[self.direction][0] else 1
