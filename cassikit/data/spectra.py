@@ -15,8 +15,8 @@ GRID = np.arange(380.0, 781.0, 5.0)
 def resampling_matrix(source: Wavelengths, target: Wavelengths) -> NDArray[np.float32]:
     """The `(target, source)` matrix of linear interpolation, which holds the end values beyond the ends."""
     order = np.argsort(source)
-    columns = [np.interp(target, np.asarray(source)[order], unit[order]) for unit in np.eye(len(source))]
-    return np.stack(columns, 1).astype(np.float32)
+    places = np.interp(target, np.asarray(source)[order], np.arange(len(order)))
+    return np.maximum(1 - np.abs(places[:, None] - np.argsort(order)), 0).astype(np.float32)
 
 
 @cache

@@ -1,6 +1,7 @@
 """The Kalman update of a camera with several exposures, taken one after another."""
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from cassikit.layers.dense import affine
@@ -45,11 +46,10 @@ class SequentialUpdate:
             self.sides = [pixels.curve for pixels in self.pixelwise if pixels.is_side]
             self.axes = self.kept = None
             if self.sides and len(self.pixelwise) < len(exposures):
-                curves = torch.stack(
-                    self.sides
-                ).nan_to_num()  # `eigh` would raise, where a step can be skipped.
-                power, self.axes = torch.linalg.eigh(curves.T @ curves)
-                self.kept = LEFT + (1 - LEFT) / (1 + power.clamp_min(0) / (SEEN * power[-1] + 1e-30))
+                curves = torch.stack(self.sides)
+                self.axes = _axes_along(curves)
+                power = (curves @ self.axes).square().sum(0)
+                self.kept = LEFT + (1 - LEFT) / (1 + power / (SEEN * power.max() + 1e-30))
                 basis = basis @ self.axes
         self.others = [
             (camera, KalmanUpdate(camera.turn(frame), camera.upright(), basis, stray))
@@ -137,6 +137,20 @@ class _Pixels:
         self.row, self.curve = row.movedim(3, 1), row.detach().mean((0, 1, 2))
         self.frame = y[:, None] / peak
         self.floor = (FLOOR + DEAD * (1 - camera.keep_valid(torch.ones_like(y))))[:, None]
+
+
+def _axes_along(curves: Tensor) -> Tensor:
+    """Orthonormal columns, of which the first ones span the rows of `curves`, by Householder's reflections.
+
+    A library's factorisation would wait for a GPU, and its other columns would differ between devices.
+    """
+    axes = torch.ones_like(curves[0]).diag_embed()
+    for index, curve in enumerate(curves[: len(axes) - 1]):
+        rest = (curve @ axes)[index:]
+        normal = torch.cat([rest[:1] + rest.norm().copysign(rest[0]), rest[1:]])
+        normal = F.pad(F.normalize(normal, dim=0, eps=1e-30), (index, 0))
+        axes = axes - 2 * torch.outer(axes @ normal, normal)
+    return axes
 
 
 def _dot(a: Tensor, b: Tensor) -> Tensor:

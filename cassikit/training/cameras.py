@@ -34,6 +34,8 @@ UNKNOWN_LIGHT = 0.4
 ROUGH_OPTICS, REAL_OPTICS, NOISE_ALONE = 0.14, 0.03, 0.18
 #: The share that is as in a lab with a white target, in place of those: a known lamp, real optics and noise.
 LAB = 0.2
+#: The share of the batches with dead pixels, for any camera or any mask.
+DEAD_PIXELS = 0.08
 #: The patches of a larger batch share this many masks.
 MOST_MASKS = 6
 
@@ -44,7 +46,8 @@ class Cameras:
     Only a single disperser can be cut to a patch. Any other camera gives strips of rows, or stays whole.
 
     Args:
-        own_mask: cut masks from the camera's own. Otherwise they are generated, in many styles.
+        own_mask: cut masks from the camera's own. Otherwise they are generated, in many styles, and some
+            batches have dead pixels.
         any_camera: also draw the kind of camera, its bands, step and wavelengths, the lamp, the faults of
             real optics, noise and dead pixels, each in some batches.
     """
@@ -101,7 +104,7 @@ class Cameras:
             curves = curves if gain is None else curves * gain
             sides = (Operator(clear, len(shifts), gain=curve) for curve in curves)
             drawn = Stack(drawn, *(side.to(device, non_blocking=True) for side in sides))
-        if self.any_camera and design.random() < 0.08:
+        if (self.any_camera or not self.own_mask) and design.random() < DEAD_PIXELS:
             valid = rng.random((batch, *drawn.frame_shape)) > rng.uniform(0, 0.08)
             drawn = drawn.replace(valid=torch.from_numpy(valid).to(whole.mask))
         return drawn.to(device, non_blocking=True)

@@ -91,3 +91,11 @@ def test_the_dispersers_step_keeps_most_of_what_a_side_camera_saw(channels):
 
     assert misfit(problem.ours()) < 0.3 * misfit(0)
     assert misfit(problem.ours()) < 0.7 * misfit(problem.dense([sides, problem.operator.cameras[0]]))
+
+
+@pytest.mark.parametrize("channels", [1, 2, 3, 4, 6])
+def test_the_axes_are_orthonormal_and_the_first_ones_span_the_side_cameras_curves(channels):
+    problem = Problem(ck.Stack(single(), *(side() for _ in range(channels))))
+    update = SequentialUpdate(torch.zeros(1, *problem.operator.frame_shape), problem.operator, problem.basis)
+    assert torch.allclose(update.axes.T @ update.axes, torch.eye(RANK), atol=1e-6)
+    assert (torch.stack(update.sides) @ update.axes).triu(1).abs().max() < 1e-5
