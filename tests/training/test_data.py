@@ -86,3 +86,11 @@ def test_one_design_gives_cameras_of_one_kind_with_new_masks():
             for seed in (100, 101)
         )
         assert _kind([first]) == _kind([second]) and not torch.equal(first.mask, second.mask)
+
+
+@pytest.mark.parametrize(("own_mask", "share"), [(False, 0.08), (True, 0)])
+def test_weights_for_any_mask_meet_dead_pixels(own_mask, share):
+    cameras = Cameras(ck.SingleDisperser(torch.ones(8, 8), 3), None, own_mask, any_camera=False)
+    rng = np.random.default_rng(0)
+    holed = [cameras.draw(rng, 1, 8, 8, False).valid is not None for _ in range(300)]
+    assert np.mean(holed) == pytest.approx(share, rel=0.4)
