@@ -1,7 +1,11 @@
 """`layers.update` for a single disperser, and its backward pass, with one row of the frame in each lane.
 
 Where every shift is a multiple of some stride, columns that far apart form a system of their own. A task is
-one such phase of one vector of rows. `spread[i, k]` is what coefficient k sends i strides along the row.
+one such phase of one vector of rows.
+
+Light leaves a pixel along some paths, each through one mask and so many strides along the row. With one mask
+there is a path for each stride, and with a mask for each band, one for each band and stride that it reaches.
+`spread[i, k]` is what coefficient k sends along path i.
 """
 
 from typing import Any
@@ -18,9 +22,11 @@ from cassikit.kernels.simd import LANES, first_of, interleave, load_first, splat
 from cassikit.kernels.tiles import clear
 
 # The slots of a worker's memory. numba would compile a routine again for each of Python's own integers.
-MASK, DIRECTION, VARIANCES, FLOOR, LINE, TRACE, IMAGES, SCORE, STEP, DUAL, BLOCK = np.arange(
-    11, dtype=np.int64
+MASK, DIRECTION, VARIANCES, FLOOR, LINE, TRACE, PASSED, IMAGES, SCORE, STEP, DUAL, BLOCK = np.arange(
+    12, dtype=np.int64
 )
+#: The columns of the table of paths: the strides, the mask, and the first path with as many strides.
+STRIDES, THROUGH, FIRST = range(3)
 ROUNDS = LANES.bit_length() - 1
 
 
@@ -31,14 +37,14 @@ class Update(Kernel):
         self, images: Tensor, direction: Tensor, variances: Tensor, spectrum: Tensor, whole: Any
     ) -> tuple[Tensor, Tensor]:
         update = whole.exposures[0]
-        white = update.taps.square().sum(1)  # What a unit variance in every band sends along the row.
-        return self.run(images, direction, variances, spectrum, update, update.frame, update.floor, white)
+        return self.run(images, direction, variances, spectrum, update, update.frame, update.floor)
 
     def run(
         self, images: Tensor, direction: Tensor, variances: Tensor, spectrum: Tensor, update: Any,
-        frame: Tensor, floor: Tensor, white: Tensor,
+        frame: Tensor, floor: Tensor,
     ) -> tuple[Tensor, Tensor]:  # fmt: skip
-        (batch, _, height, width), rank = check(update.mask, None, 1, None, None), update.spread.shape[-1]
+        bands, rank = check(update.basis, update.taps.shape[1], None)
+        batch, _, height, width = check(update.mask, None, (1, bands), None, None)
         check(update.spread, len(update.taps), rank)
         check(spectrum, rank)
         for part, channels in ((images, rank), (direction, rank), (variances, 2)):
@@ -46,8 +52,9 @@ class Update(Kernel):
         for part in (frame, floor):
             check(part, batch, height, update.length)
         planes = map(_rows, (update.mask, direction, variances, floor[:, None]))
-        covariance = (update.spread * spectrum) @ update.spread.T  # Of the smooth part of the prior.
-        self.system = *planes, update.spread, spectrum, covariance, white, update.stride, bool(update.wrap)
+        paths, spread, white = _paths(update)
+        covariance = (spread * spectrum) @ spread.T  # Of the smooth part of the prior.
+        self.system = *planes, paths, spread, spectrum, covariance, white, update.stride, bool(update.wrap)
         rows, frame = _rows(images), _rows(frame[:, None])
         step, self.score, self.dual = empty(*rows.shape), empty(*rows.shape), torch.zeros_like(frame)
         _update(*_memory(update), *self.system, frame, rows, step, self.score, self.dual)
@@ -70,9 +77,22 @@ class Solve(Kernel):
         factorised: Any,
     ) -> Tensor:  # fmt: skip
         require(not (torch.is_grad_enabled() and (rows.mask.requires_grad or rows.spread.requires_grad)))
-        update, white = Update(), rows.taps.new_zeros(len(rows.taps))
-        update.run(torch.zeros_like(direction), direction, variances, spectrum, rows, frame, noise, white)
+        update, smooth = Update(), variances * variances.new_tensor([1, 0])[:, None, None]
+        update.run(torch.zeros_like(direction), direction, smooth, spectrum, rows, frame, noise)
         return update.dual.view(frame.shape)
+
+
+def _paths(update: Any) -> tuple[Tensor, Tensor, Tensor]:
+    """The table of paths, their `spread`, and what a unit variance in every band sends along each."""
+    taps = update.taps
+    if update.mask.shape[1] == 1:
+        strides = torch.arange(len(taps))
+        return torch.stack([strides, 0 * strides, strides], 1), update.spread, taps.square().sum(1)
+    used = taps != 0
+    used[-1, -1] = True  # The last path tells the span.
+    strides, bands = used.nonzero().T.contiguous()
+    paths, shares = torch.stack([strides, bands, torch.searchsorted(strides, strides)], 1), taps[used]
+    return paths, shares[:, None] * update.basis[bands], shares.square()
 
 
 def _rows(images: Tensor) -> Tensor:
@@ -86,7 +106,8 @@ def _images(rows: Tensor, count: int) -> Tensor:
 
 def _memory(update: Any) -> tuple[Tensor, Tensor]:
     (span, rank), width, wrap = update.spread.shape, -(-update.mask.shape[3] // update.stride), update.wrap
-    slots = per_worker(int(BLOCK) + 1, (width * max(rank, 2) + span + 2 * LANES) * LANES)
+    masks = update.mask.shape[1]
+    slots = per_worker(int(BLOCK) + 1, (width * max(rank, 2, masks) + span + 2 * masks + 2 * LANES) * LANES)
     return slots, per_worker(1 + wrap, (width + span) * max(span, wrap * width) * LANES)
 
 
@@ -149,10 +170,10 @@ def _dot(a: Any, b: Any, q: int, rank: int) -> Any:
 @routine
 def _begin(system: Any, task: int, slots: Any) -> Any:
     """Read a task's camera and prior. Returns its place, and how many columns its scene and frame have."""
-    mask, direction, variances, floor, spread, stride, wrap = system
+    mask, direction, variances, floor, paths, stride, wrap = system
     place = task // stride * LANES, task % stride, stride
     width = len(range(place[1], mask.shape[1], stride))
-    size = width if wrap or not width else width + len(spread) - 1
+    size = width if wrap or not width else width + paths[-1, STRIDES]
     _read(mask, place, width, slots, MASK)
     _read(direction, place, width, slots, DIRECTION)
     _read(variances, place, width, slots, VARIANCES)
@@ -163,9 +184,9 @@ def _begin(system: Any, task: int, slots: Any) -> Any:
 @routine
 def _score(model: Any, width: int, size: int, slots: Any, matrices: Any) -> None:
     """LINE becomes `G⁻¹ (LINE - A IMAGES)`, and IMAGES becomes `Aᵀ LINE`."""
-    spread, covariance, white = model
-    (span, rank), band = spread.shape, matrices[0]
-    line, trace, images = slots[LINE], slots[TRACE], slots[IMAGES]
+    paths, spread, covariance, white, channels = model
+    (count, rank), span, band = spread.shape, paths[-1, STRIDES] + 1, matrices[0]
+    line, trace, passed, images = slots[LINE], slots[TRACE], slots[PASSED], slots[IMAGES]
     masks, direction, variances = slots[MASK], slots[DIRECTION], slots[VARIANCES]
     length = width + span - 1
     clear(band, 0, length * span * LANES)
@@ -174,27 +195,36 @@ def _score(model: Any, width: int, size: int, slots: Any, matrices: Any) -> None
     for j in range(size, length):
         put(line, j, splat(0))
     for q in range(width):
-        mask = get(masks, q)
-        smooth, rough = mask * mask * get(variances, 2 * q), mask * mask * get(variances, 2 * q + 1)
-        for i in range(span):
-            put(line, q + i, get(line, q + i) - mask * _trace(spread, i, images, q))
+        for i in range(count):
+            mask, at = get(masks, q * channels + paths[i, THROUGH]), q + paths[i, STRIDES]
+            put(line, at, get(line, at) - mask * _trace(spread, i, images, q))
             put(trace, i, mask * _trace(spread, i, direction, q))
-        for i in range(span):
-            row, along = (q + i) * span - i, get(trace, i)
-            add(band, row + i, white[i] * rough)
-            for j in range(i, span):
-                put(band, row + j, get(band, row + j) + along * get(trace, j) + covariance[i, j] * smooth)
+            put(passed, i, mask)
+        for i in range(count):
+            mask, along, strides = get(passed, i), get(trace, i), paths[i, STRIDES]
+            row, smooth = (q + strides) * span - strides, mask * get(variances, 2 * q)
+            add(band, row + strides, white[i] * mask * mask * get(variances, 2 * q + 1))
+            if channels == 1:  # The same sum, with less to look up.
+                smooth *= mask
+                for j in range(i, count):
+                    put(band, row + j, get(band, row + j) + along * get(trace, j) + covariance[i, j] * smooth)
+            else:
+                for j in range(paths[i, FIRST], count):
+                    term = along * get(trace, j) + covariance[i, j] * smooth * get(passed, j)
+                    add(band, row + paths[j, STRIDES], term)
     if size < length:
         wrap_matrix(band, span, length, size, matrices[1])
         solve(matrices[1], size, length, size, line)
     else:
         solve(band, span, length, size, line)
     for q in range(width):
+        for i in range(count):
+            put(trace, i, get(masks, q * channels + paths[i, THROUGH]) * get(line, q + paths[i, STRIDES]))
         for k in range(rank):
             value = splat(0)
-            for i in range(span):
-                value += spread[i, k] * get(line, q + i)
-            put(images, q * rank + k, value * get(masks, q))
+            for i in range(count):
+                value += spread[i, k] * get(trace, i)
+            put(images, q * rank + k, value)
 
 
 @routine
@@ -212,16 +242,16 @@ def _add_prior(source: Any, spectrum: Any, width: int, slots: Any, target: Any) 
 @kernel
 def _update(
     worker: int, memory: Any, matrices: Any, mask: Any, direction: Any, variances: Any, floor: Any,
-    spread: Any, spectrum: Any, covariance: Any, white: Any, stride: int, wrap: bool,
+    paths: Any, spread: Any, spectrum: Any, covariance: Any, white: Any, stride: int, wrap: bool,
     frame: Any, images: Any, step: Any, score: Any, dual: Any,
 ) -> None:  # fmt: skip
-    slots = memory[worker]
+    slots, model = memory[worker], (paths, spread, covariance, white, mask.shape[2])
     for task in share(-(-len(mask) // LANES) * stride, worker, len(memory)):
-        place, width, size = _begin((mask, direction, variances, floor, spread, stride, wrap), task, slots)
+        place, width, size = _begin((mask, direction, variances, floor, paths, stride, wrap), task, slots)
         if width:
             _read(frame, place, size, slots, LINE)
             _read(images, place, width, slots, IMAGES)
-            _score((spread, covariance, white), width, size, slots, matrices[worker])
+            _score(model, width, size, slots, matrices[worker])
             clear(slots[STEP], 0, width * len(spectrum) * LANES)
             _add_prior(slots[IMAGES], spectrum, width, slots, slots[STEP])
             _write(slots, STEP, place, width, step)
@@ -232,13 +262,13 @@ def _update(
 @kernel
 def _backward(
     worker: int, memory: Any, matrices: Any, mask: Any, direction: Any, variances: Any, floor: Any,
-    spread: Any, spectrum: Any, covariance: Any, white: Any, stride: int, wrap: bool,
+    paths: Any, spread: Any, spectrum: Any, covariance: Any, white: Any, stride: int, wrap: bool,
     score: Any, dual: Any, of_step: Any, of_score: Any,
     of_images: Any, of_direction: Any, of_variances: Any, of_spectrum: Any,
 ) -> None:  # fmt: skip
-    slots = memory[worker]
+    slots, model = memory[worker], (paths, spread, covariance, white, mask.shape[2])
     for task in share(-(-len(mask) // LANES) * stride, worker, len(memory)):
-        place, width, size = _begin((mask, direction, variances, floor, spread, stride, wrap), task, slots)
+        place, width, size = _begin((mask, direction, variances, floor, paths, stride, wrap), task, slots)
         if width:
             _read(score, place, width, slots, SCORE)
             _read(dual, place, size, slots, DUAL)
@@ -246,9 +276,9 @@ def _backward(
             _read(of_score, place, width, slots, IMAGES)
             _add_prior(slots[STEP], spectrum, width, slots, slots[IMAGES])
             clear(slots[LINE], 0, size * LANES)
-            _score((spread, covariance, white), width, size, slots, matrices[worker])
+            _score(model, width, size, slots, matrices[worker])
             _write(slots, IMAGES, place, width, of_images)
-            _prior_gradients(spectrum, white, width, size, slots)
+            _prior_gradients(model, spectrum, width, size, slots)
             for k in range(len(spectrum)):
                 of_spectrum[task, k] = total(first_of(len(mask) - place[0], get(slots[FLOOR], k), 0))
             _write(slots, DIRECTION, place, width, of_direction)
@@ -256,14 +286,15 @@ def _backward(
 
 
 @routine
-def _prior_gradients(spectrum: Any, white: Any, width: int, size: int, slots: Any) -> None:
+def _prior_gradients(model: Any, spectrum: Any, width: int, size: int, slots: Any) -> None:
     """Replace DIRECTION and VARIANCES by their gradients, and FLOOR by the spectrum's.
 
     K's own gradient is `(STEP + IMAGES) SCOREᵀ`.
     """
+    paths, _, _, white, channels = model
     rank, line, dual, sums = len(spectrum), slots[LINE], slots[DUAL], slots[FLOOR]
     direction, variances, score, pull = slots[DIRECTION], slots[VARIANCES], slots[SCORE], slots[STEP]
-    for j in range(width + len(white) - 1):
+    for j in range(width + paths[-1, STRIDES]):
         put(line, j, get(line, j) * get(dual, j % size))
     for at in range(width * rank):
         add(pull, at, get(slots[IMAGES], at))
@@ -278,7 +309,7 @@ def _prior_gradients(spectrum: Any, white: Any, width: int, size: int, slots: An
             add(sums, k, product * get(variances, 2 * q))
             put(direction, at, get(pull, at) * with_score + get(score, at) * with_pull)
         for i in range(len(white)):
-            rough += white[i] * get(line, q + i)
-        mask = get(slots[MASK], q)
+            mask = get(slots[MASK], q * channels + paths[i, THROUGH])
+            rough += white[i] * mask * mask * get(line, q + paths[i, STRIDES])
         put(variances, 2 * q, smooth)
-        put(variances, 2 * q + 1, rough * mask * mask)
+        put(variances, 2 * q + 1, rough)

@@ -28,8 +28,8 @@ class KalmanUpdate:
 
     With A the camera after the basis, the score is `Aᵀ (A K Aᵀ + noise)⁻¹ (y - A c)`, and the step is K times
     the score. At each pixel, `K = d dᵀ + v · diag(spectrum)`, and each band holds a further variance w that
-    the basis cannot express, which counts as noise. The result is exact for a single disperser with one mask,
-    and is otherwise solved to a tolerance.
+    the basis cannot express, which counts as noise. The result is exact for a single disperser, and is
+    otherwise solved to a tolerance.
 
     Args:
         basis: `(bands, rank)`.
@@ -44,7 +44,7 @@ class KalmanUpdate:
                 for frame, camera in operator.measurements(y)
             ]
         first = self.exposures[0]
-        self.exact = first.camera is operator and operator.direction == "right" and first.rest is None
+        self.exact = first.camera is operator and operator.direction == "right" and isinstance(first, _Rows)
         # The kernel has no gradients for the frame and the camera.
         self.fused = self.exact and not any(
             t.requires_grad for t in (y, basis, *operator.buffers(), operator.mask)
@@ -126,55 +126,46 @@ def _floor(y: Tensor, camera: Operator, stray: float) -> Tensor:
 
 
 class _Exposure:
-    """One frame and its camera. Its solver takes each pixel alone, and all that the prior sends as noise.
-
-    Attributes:
-        rest: the part of the camera that is not solved for exactly, if any.
-    """
+    """One frame and its camera. Its solver takes each pixel alone, and all that the prior sends as noise."""
 
     def __init__(self, y: Tensor, camera: Operator, basis: Tensor, stray: float) -> None:
         self.y, self.camera, self.basis, self.least_noise = y, camera, basis, _floor(y, camera, stray)
-        self.rest: Operator | None = camera
 
     def solver(self, direction: Tensor, variances: Tensor, spectrum: Tensor) -> Solver:
-        return diagonal_solver(self.noise(direction, variances, spectrum))
-
-    def noise(self, direction: Tensor, variances: Tensor, spectrum: Tensor) -> Tensor:
-        noise = self.camera.gram_diagonal(variances[:, 1:]) + self.least_noise
-        if self.rest is None:
-            return noise
         each_band = torch.einsum("bk,nkhw->nbhw", self.basis, direction).square()
         each_band = each_band + variances[:, :1] * (self.basis.square() @ spectrum)[:, None, None]
-        return noise + self.rest.gram_diagonal(each_band)
+        return diagonal_solver(self.noise(variances) + self.camera.gram_diagonal(each_band))
+
+    def noise(self, variances: Tensor) -> Tensor:
+        return self.camera.gram_diagonal(variances[:, 1:]) + self.least_noise
 
 
 class _Rows(_Exposure):
     """A single disperser's frame, as a banded system along each upright row.
 
-    Masks that differ per band are stood in for by their mean, with the gain that fits each band best.
+    Attributes:
+        mask: `(N, 1 or B, H, W)`.
+        taps: `(span, B)`, the share of each band that moves so many strides.
+        spread: `(span, rank)`, what each coefficient sends that far through a clear mask.
     """
 
     def __init__(self, y: Tensor, camera: Operator, basis: Tensor, stray: float) -> None:
         super().__init__(y, camera, basis, stray)
         assert isinstance(camera, SingleDisperser)
-        masks = camera.plain_masks
-        mean, self.taps, self.rest = masks.mean(1, keepdim=True), camera.taps(), None
-        if masks.shape[1] > 1:
-            gain = (masks * mean).sum((0, 2, 3)) / mean.square().sum().clamp_min(1e-30)
-            self.taps, self.rest = self.taps * gain, camera.replace(mask=masks - mean * gain[:, None, None])
-        self.mask, self.spread = camera.turn(mean).expand(len(y), -1, -1, -1), self.taps @ basis
+        self.mask, self.taps = camera.turn(camera.plain_masks).expand(len(y), -1, -1, -1), camera.taps()
+        self.spread = self.taps @ basis
         self.stride, self.wrap = camera.stride, camera.prism.wrap
         self.length = camera.prism.lit_length(self.mask.shape[3])
         self.frame, self.floor = self._lit(y, 0), self._lit(self.least_noise, DEAD)
 
     def solver(self, direction: Tensor, variances: Tensor, spectrum: Tensor) -> Solver:
-        turn, noise = self.camera.turn, self._lit(self.noise(direction, variances, spectrum), DEAD)
+        turn, noise = self.camera.turn, self._lit(self.noise(variances), DEAD)
         direction, variances, spare = turn(direction), turn(variances), turn(self.y).shape[2] - self.length
 
         @cache
         def factorised() -> Solver:
-            variance = (variances[:, :1] * self.mask.square())[:, 0]
-            return row_solver(direction * self.mask, variance, noise, self.spread, spectrum, self.stride)
+            spread = self.spread[:, None] if self.mask.shape[1] == 1 else self.taps[:, :, None] * self.basis
+            return row_solver(self.mask, direction, variances[:, 0], noise, spread, spectrum, self.stride)
 
         def solve(frame: Tensor) -> Tensor:
             dual = _solve_rows(self._lit(frame, 0), direction, variances, spectrum, noise, self, factorised)

@@ -6,24 +6,27 @@ import torch
 import torch.nn.functional as F
 from einops import rearrange
 from torch import Tensor
+from torch.utils.checkpoint import checkpoint
 
 from cassikit.operators.solvers import true_fp32
 
 
 @true_fp32()
 def row_solver(
-    direction: Tensor, variance: Tensor, diagonal: Tensor, spread: Tensor, spectrum: Tensor, stride: int
-) -> Callable[[Tensor], Tensor]:
+    masks: Tensor, direction: Tensor, variance: Tensor, diagonal: Tensor, spread: Tensor, spectrum: Tensor,
+    stride: int,
+) -> Callable[[Tensor], Tensor]:  # fmt: skip
     """A solver of `(A K Aᵀ + diag(diagonal)) z = y`, where `K = d dᵀ + v · diag(spectrum)` at each pixel.
 
     A pixel reaches only the next `len(spread)` strides, so in blocks of that size the matrix is tridiagonal.
     If the frame is as wide as the scene, the dispersion wraps, and a row is one block.
 
     Args:
-        direction: d times the mask, `(N, rank, H, W)`.
-        variance: v times the mask's square, `(N, H, W)`.
+        masks: `(N, 1 or B, H, W)`.
+        direction: d, `(N, rank, H, W)`.
+        variance: v, `(N, H, W)`.
         diagonal: `(N, H, W')`, above 0.
-        spread: `(span, rank)`, what each coefficient sends so many strides along the row.
+        spread: `(span, 1 or B, rank)`, what each coefficient sends so many strides through each mask.
     """
     width, length = variance.shape[-1], diagonal.shape[-1]
     wraps = length == width and len(spread) > 1
@@ -37,11 +40,15 @@ def row_solver(
         return rearrange(padded, "... (c p s) -> c ... s p", c=count, s=stride)
 
     positions = torch.arange(size, device=spread.device)
-    folded = F.pad(spread, (0, 0, 0, -len(spread) % size)).unflatten(0, (-1, size)).sum(0)
+    folded = F.pad(spread, (0, 0, 0, 0, 0, -len(spread) % size)).unflatten(0, (-1, size)).sum(0)
     moved = folded[(positions - positions[:block, None]) % size]
-    traces = torch.einsum("cnkhsp,pak->cnhspa", split(direction, count), moved)
-    smooth = split(variance, count) @ ((moved * spectrum) @ moved.mT).flatten(1)
-    grams = traces.mT @ traces + smooth.unflatten(-1, (size, size))
+    planes = split(masks, count), split(direction, count), split(variance, count)
+    if masks.shape[1] == 1:
+        grams = _one_mask_grams(*planes, moved[:, :, 0], spectrum)
+    elif direction.requires_grad:  # Each coefficient's traces would be kept for the backward pass.
+        grams = checkpoint(_grams, *planes, moved, spectrum, use_reentrant=False, preserve_rng_state=False)
+    else:
+        grams = _grams(*planes, moved, spectrum)
     pivots = torch.diag_embed(split(diagonal, blocks, 1)).unbind()
 
     inverses, uppers, carried = [], [], torch.zeros_like(pivots[0])
@@ -64,6 +71,26 @@ def row_solver(
         return rearrange(torch.stack(solution), "c n h s p 1 -> n h (c p s)")[..., :length]
 
     return solve
+
+
+@true_fp32()
+def _grams(masks: Tensor, direction: Tensor, variance: Tensor, moved: Tensor, spectrum: Tensor) -> Tensor:
+    """Each block's part of `A K Aᵀ`. `moved[p, a]` is what the block's pixel p sends to its column a."""
+    traces = grams = masks.new_zeros(())
+    for k, own in enumerate(direction.unbind(2)):
+        sent = torch.einsum("cnbhsp,pab->cnhspa", masks, moved[..., k])
+        traces = traces + own[..., None] * sent
+        grams = grams + (sent * (variance * spectrum[k])[..., None]).mT @ sent
+    return grams + traces.mT @ traces
+
+
+def _one_mask_grams(
+    mask: Tensor, direction: Tensor, variance: Tensor, moved: Tensor, spectrum: Tensor
+) -> Tensor:
+    """`_grams` in a fraction of the time, since one mask only scales each pixel's prior."""
+    traces = torch.einsum("cnkhsp,pak->cnhspa", direction * mask, moved)
+    smooth = (variance * mask[:, :, 0].square()) @ ((moved * spectrum) @ moved.mT).flatten(1)
+    return traces.mT @ traces + smooth.unflatten(-1, (moved.shape[1], -1))
 
 
 def _inverse(matrices: Tensor) -> Tensor:

@@ -5,7 +5,7 @@ from unittest.mock import patch
 
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 import cassikit as ck
@@ -66,10 +66,12 @@ def exporting_with_a_poor_inverse():
     rank=st.sampled_from([1, 3, 17]),
     edge=st.sampled_from(["whole", "wrap", "short", "long"]),
     holes=st.booleans(),
+    per_band=st.booleans(),
 )
-def test_results_and_gradients(mode, height, width, bands, step, rank, edge, holes):
+def test_results_and_gradients(mode, height, width, bands, step, rank, edge, holes, per_band):
+    assume(width > 1 or edge != "wrap")  # Both parts of a split pixel would land on one.
     torch.manual_seed(0)
-    mask = 0.1 + torch.rand(height, width)
+    mask = 0.1 + torch.rand((bands, height, width) if per_band else (height, width))
     length = ck.SingleDisperser(mask, bands, step, wrap=edge == "wrap").frame_shape[1]
     shape = height, max(1, length + {"short": -2, "long": 1}.get(edge, 0))
     valid = torch.rand(shape) > 0.2 if holes else None
@@ -83,8 +85,9 @@ def test_results_and_gradients(mode, height, width, bands, step, rank, edge, hol
     assert max(map(error, *gradients)) < 2e-3
 
 
-def test_gradients_reach_the_frame_and_the_mask():
-    mask = torch.rand(3, 8, requires_grad=True)
+@pytest.mark.parametrize("shape", [(3, 8), (4, 3, 8)], ids=["one mask", "a mask per band"])
+def test_gradients_reach_the_frame_and_the_mask(shape):
+    mask = torch.rand(shape, requires_grad=True)
     operator = ck.SingleDisperser(mask, 4, 1.5)
     y, basis, prior = problem(operator, 3)
     y.requires_grad_()
@@ -95,11 +98,10 @@ def test_gradients_reach_the_frame_and_the_mask():
 @pytest.mark.parametrize(
     "make",
     [
-        lambda: ck.SingleDisperser(torch.rand(3, 12) * (0.9 + 0.1 * torch.rand(5, 3, 12)), 5),
         lambda: ck.get_registry().get("operator", "dual-disperser")(torch.rand(3, 20), 5),
         lambda: ck.get_registry().get("operator", "multi-shot")(torch.rand(2, 2, 6), 3),
     ],
-    ids=["a mask per band", "dual disperser", "two shots"],
+    ids=["dual disperser", "two shots"],
 )
 def test_other_cameras_come_close(make):
     operator = make()
@@ -114,7 +116,7 @@ def test_other_cameras_come_close(make):
     direction=st.sampled_from(["right", "left", "down", "up"]),
     wrap=st.booleans(),
 )
-def test_the_kernel_preconditions_a_mask_per_band_as_torch_does(width, bands, step, direction, wrap):
+def test_the_kernel_solves_one_exposure_as_torch_does(width, bands, step, direction, wrap):
     torch.manual_seed(0)
     masks = (0.1 + torch.rand(3, width)) * (0.8 + 0.2 * torch.rand(bands, 3, width))
     operator = ck.SingleDisperser(masks, bands, step, direction=direction, wrap=wrap)

@@ -59,7 +59,8 @@ def tf32():
 
 
 def solve_rows(y, operator, cube):
-    solve = row_solver(cube[:, :4], cube[:, 4], y * 0 + 1e-4, torch.rand(8, 4), torch.rand(4), 2)
+    prior = cube[:, :4], cube[:, 4], y * 0 + 1e-4, torch.rand(8, 1, 4), torch.rand(4)
+    solve = row_solver(cube[:, :1] * 0 + 1, *prior, 2)
     return solve(y)
 
 
