@@ -68,8 +68,21 @@ def start_search(captures: Sequence[Capture], camera: Camera) -> Search | None:
     return Search(patches, start, pivot)
 
 
-def rough_fit(search: Search, free: tuple[int, ...] = UNKNOWNS, expect_none: bool = False) -> Tensor:
-    """A rough change, from a few dozen patches. With `expect_none`, a mask that is in sight is not sought."""
+def is_in_place(search: Search, free: tuple[int, ...], least: float) -> bool:
+    """Whether the mask is in sight, and one round of descent gains under `least`. It is a quick look."""
+    none = torch.zeros(len(UNKNOWNS))
+    few = search.on(32).whitened(none)
+    if not few.is_locked():
+        return False
+    best = few.refine(none, tuple(unknown for unknown in free if unknown != TILT), rounds=1)
+    return float(few.costs(none).mean()) - best.cost < least
+
+
+def rough_fit(search: Search, free: tuple[int, ...], expect_none: bool = False) -> tuple[Tensor, float]:
+    """A rough change from a few dozen patches, and what it gains on those.
+
+    With `expect_none`, a mask that is in sight is not sought.
+    """
     # Far from the centre, a slight rotation is past the coarse search's reach. So the view widens by steps.
     radius = 500
     change = torch.zeros(len(UNKNOWNS))
@@ -81,7 +94,8 @@ def rough_fit(search: Search, free: tuple[int, ...] = UNKNOWNS, expect_none: boo
         few = search.within(radius).on(64).whitened(change)
         change = few.refine(change, rigid, rounds=4).change
         if radius >= search.radius:
-            return few.refine(change, blurs, rounds=2).change
+            change, cost = few.refine(change, blurs, rounds=2)
+            return change, float(few.costs(torch.zeros_like(change)).mean()) - cost
         radius *= 2
 
 

@@ -15,7 +15,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cassikit.camera.alignment import Alignment, blurred
+from cassikit.calibration.windows import MaskWindows
+from cassikit.camera.alignment import Alignment
 
 ROWS, COLUMNS = 12, 16
 _MOST_PER_FRAME = 2500
@@ -29,7 +30,7 @@ class Geometry(NamedTuple):
 
 
 class Fit(NamedTuple):
-    """The least-squares fit of each patch: `design @ mix + residual`, with the Cholesky factor."""
+    """The least-squares fit of each patch: `mix @ design + residual`, with the Cholesky factor."""
 
     design: Tensor
     factor: Tensor
@@ -38,12 +39,12 @@ class Fit(NamedTuple):
 
     @property
     def variances(self) -> Tensor:
-        pixels, unknowns = self.design.shape[1:]
+        unknowns, pixels = self.design.shape[1:]
         return self.residual.square().sum(1) / (pixels - unknowns)
 
     def unexplained(self, images: Tensor) -> Tensor:
-        """What the design cannot mimic of `(patches, pixels, n)` images."""
-        return images - self.design @ torch.cholesky_solve(self.design.mT @ images, self.factor)
+        """What the design cannot mimic of `(patches, n, pixels)` images."""
+        return images - torch.cholesky_solve(self.design @ images.mT, self.factor).mT @ self.design
 
 
 @dataclass(frozen=True)
@@ -117,36 +118,36 @@ class Patches:
     @cached_property
     def target(self) -> Tensor:
         """The patches' differences, `(patches, pixels)`."""
-        return self._differences(self.values[..., None]).flatten(1)
+        return self._differences(self.values[:, None])[:, 0]
 
-    def images(self, geometry: Geometry) -> Tensor:
-        """The patches as each basis spectrum would light them, `(patches, ROWS, COLUMNS + lag, knots)`."""
+    def images(self, geometry: Geometry, margin: int = 0) -> Tensor:
+        """The patches as each basis spectrum would light them, `(patches, knots, ROWS, COLUMNS + lag)`.
+
+        A `margin` adds so many pixels on every side.
+        """
         alignment, shifts = geometry
-        span, width = math.ceil(shifts.max()), COLUMNS + self.lag
+        span, width = math.ceil(shifts.max()), COLUMNS + self.lag + 2 * margin
         # The mask is sampled for each band if it differs by band, and else at three points of any tilt.
         if len(self.masks) > 1:
             anchors, shares = shifts, torch.eye(len(shifts))
         else:
             count = 3 if alignment.tilt else 1
             anchors, shares = torch.linspace(0, span, count), hats(shifts * (count - 1) / max(span, 1), count)
-        lines = self._masks_seen(alignment, anchors, range(-span, width))
-        kernels = torch.einsum("kb,ab,jb->ajk", self.spectra, shares, hats(span - shifts, span + 1))
-        banded = kernels.new_zeros(len(anchors), span + width, width, len(self.spectra))
-        pixel = torch.arange(width)
-        banded[:, pixel + torch.arange(span + 1)[:, None], pixel] = kernels[:, :, None]
-        flat = lines.transpose(0, 1).flatten(1) @ banded.flatten(0, 1).flatten(1)
-        return flat.view(len(self), ROWS, width, -1)
+        lines = self._windows(
+            alignment, anchors, range(-margin, ROWS + margin), range(-margin - span, width - margin)
+        )
+        kernels = (shares[:, None] * hats(span - shifts, span + 1)) @ self.spectra.T
+        banded = F.pad(kernels, (0, 0, width - 1, width - 1)).unfold(1, width, 1).flip(3)
+        flat = lines @ banded.flatten(0, 1).flatten(1)
+        return flat.unflatten(2, (-1, width)).transpose(1, 2).contiguous()
 
     def fit(self, images: Tensor, slopes: bool = True) -> Fit:
-        if slopes:
-            images = (images[..., None, :] * self._slopes()[..., None]).flatten(3)
-        design = self._differences(images)
-        gram = design.mT @ design
+        design = self._differences(self._sloped(images) if slopes else images)
+        gram = design @ design.mT
         ridge = 1e-5 * gram.diagonal(dim1=1, dim2=2).amax(1) + 1e-6
         factor = torch.linalg.cholesky(gram + ridge[:, None, None] * torch.eye(gram.shape[1]))
-        target = self.target[..., None]
-        mix = torch.cholesky_solve(design.mT @ target, factor)
-        return Fit(design, factor, mix, (target - design @ mix)[..., 0])
+        mix = torch.cholesky_solve((self.target[:, None] @ design.mT).mT, factor).mT
+        return Fit(design, factor, mix, self.target - (mix @ design)[:, 0])
 
     def whitened(self, images: Tensor, slopes: bool = True) -> Self:
         """These patches, each with the whitening that leaves it the least residual."""
@@ -157,9 +158,9 @@ class Patches:
 
     def mixed(self, images: Tensor, fit: Fit) -> Tensor:
         """The differences that the fit's mix gives of other images, `(patches, pixels)`."""
-        planes = images.flatten(1, 2) @ fit.mix.view(len(self), 3, -1).mT
-        values = (planes.view(*images.shape[:3], 3) * self._slopes()).sum(3, keepdim=True)
-        return self._differences(values)[..., 0]
+        planes = fit.mix.view(len(self), 3, -1) @ images.flatten(2)
+        values = (planes.unflatten(2, images.shape[2:]) * self._slopes).sum(1, keepdim=True)
+        return self._differences(values)[:, 0]
 
     def variances(self, fit: Fit) -> Tensor:
         """Each patch's residual variance. The floor keeps a perfectly flat patch from outvoting the rest."""
@@ -167,9 +168,8 @@ class Patches:
 
     def plain_shares(self, images: Tensor) -> tuple[Tensor, Tensor]:
         """The share of each patch's light that shows no mask, and its variance. No differences are taken."""
-        images = F.pad(images, (1, 0), value=1)
-        design = (images[..., None, :] * self._slopes()[..., None]).flatten(3) * self.valid[..., None]
-        design, target = design.flatten(1, 2).double(), (self.values * self.valid).flatten(1).double()
+        design = self._sloped(F.pad(images, (0, 0, 0, 0, 1, 0), value=1)) * self.valid[:, None]
+        design, target = design.flatten(2).mT.double(), (self.values * self.valid).flatten(1).double()
         gram = design.mT @ design
         ridge = 1e-7 * gram.diagonal(dim1=1, dim2=2).amax(1)
         inverse = torch.linalg.inv(gram + ridge[:, None, None] * torch.eye(gram.shape[1]))
@@ -178,34 +178,29 @@ class Patches:
         light = target.sum(1) / self.valid.sum((1, 2))
         return mix[:, 0, 0] / light, noise * inverse[:, 0, 0] / light.square()
 
-    def _masks_seen(self, alignment: Alignment, shifts: Tensor, offsets: range) -> Tensor:
-        """`(shifts, patches · ROWS, offsets)`: the moved mask in these columns of each patch's rows."""
-        above, beside = (math.ceil(2 * sigma**2) for sigma in alignment.blur)
-        rows = self.corners[:, 0, None, None] + torch.arange(-above, ROWS + above)[:, None]
-        columns = self.corners[:, 1, None, None] + torch.arange(offsets.start - beside, offsets.stop + beside)
-        # Past the scene's edge the blur sees that edge again, and no light comes from there.
-        height, width = self.masks.shape[1:]
-        inside = columns.clamp(0, width - 1)
-        drifts = alignment.drift(F.pad(shifts[:, None], (1, 0)))[:, 0, None, None]
-        seen = alignment.sample(
-            self.masks[:, None].expand(len(shifts), -1, -1, -1),
-            rows.clamp(0, height - 1).flatten(0, 1) - drifts,
-            inside.expand(-1, rows.shape[1], -1).flatten(0, 1),
-        )
-        seen = blurred(seen.view(len(shifts), len(self), rows.shape[1], -1), alignment.blur) * (
-            inside == columns
-        )
-        return seen[..., above : above + ROWS, beside : beside + len(offsets)].flatten(1, 2)
+    @cached_property
+    def _windows(self) -> MaskWindows:
+        return MaskWindows(self.masks, self.corners)
 
+    def _sloped(self, images: Tensor) -> Tensor:
+        return (images[:, None] * self._slopes[:, None]).flatten(1, 2)
+
+    @cached_property
     def _slopes(self) -> Tensor:
         down, along = torch.linspace(-1, 1, ROWS), torch.linspace(-1, 1, COLUMNS + self.lag)
-        return torch.stack(torch.broadcast_tensors(torch.ones(1), down[:, None], along), -1)
+        return torch.stack(torch.broadcast_tensors(torch.ones(1), down[:, None], along))
+
+    @cached_property
+    def _counted(self) -> Tensor | None:
+        """1 at the differences whose four pixels all count, or `None` if all do."""
+        both = self.valid[:, None, :, self.lag :] * self.valid[:, None, :, : -self.lag]
+        return None if (both == 1).all() else both[:, :, 1:] * both[:, :, :-1]
 
     def _differences(self, images: Tensor) -> Tensor:
-        both = self.valid[:, :, self.lag :, None] * self.valid[:, :, : -self.lag, None]
         share = -self.whitening[:, None, None, None]
-        along = images[:, :, self.lag :].addcmul(share, images[:, :, : -self.lag])
-        return along[:, 1:].addcmul(share, along[:, :-1]).mul_(both[:, 1:] * both[:, :-1]).flatten(1, 2)
+        along = images[..., self.lag :].addcmul(share, images[..., : -self.lag])
+        across = along[:, :, 1:].addcmul(share, along[:, :, :-1])
+        return (across if self._counted is None else across.mul_(self._counted)).flatten(2)
 
 
 def hats(positions: Tensor, count: int) -> Tensor:

@@ -40,12 +40,15 @@ logger = logging.getLogger(__name__)
 # In the units of `Evidence`. A camera that is right shows under 0.02, and one a quarter-pixel off over 0.1.
 # Unasked, a rough change is refined if it shows more than this.
 _SUSPECT = 0.022
-# Unasked, a rough change of under this many pixels is not even weighed.
-_SLIGHT = 0.03
+# Unasked, a rough change is not even weighed if it is under this many pixels, or if its own patches show
+# under this share of the evidence that it needs.
+_SLIGHT, _PROMISING = 0.03, 0.4
 # What the held-out patches must show of a change, and of a move along a dispersion that has been measured.
 _CONFIRMED, _AGAINST_MEASURED = 0.005, 0.04
 # Against a camera that was fitted to several frames, one of them alone still shows a gain of up to 0.05.
 _OVERRULING = 0.12
+# A frame that overrules its camera gains more than this in a single round of descent.
+_KNOCKED = 0.015
 # Light with more roughness than this has lines. Daylight and LEDs show under 0.1, and fluorescent over 0.2.
 _LINES = 0.14
 _CROSSWISE = (ACROSS, TURN, TILT, BLUR_ACROSS)
@@ -132,7 +135,8 @@ def _refine(captures: Sequence[Capture], camera: Camera) -> Camera:
             f"{captures[0].name} has too few lit pixels to calibrate from. Give frames in which the scene "
             "fills at least 64×64 pixels, or several frames."
         )
-    search, change = _confirmed_fit(captures, camera, search, _rough_fit(search, camera), _CONFIRMED)
+    change, _ = geometry.rough_fit(search.split()[0], _unknowns(camera))
+    search, change = _confirmed_fit(captures, camera, search, change, _CONFIRMED)
     noise = geometry.estimate_noise(search, change, float(captures[0].frame.abs().max()))
     refined = replace(geometry.changed(camera, search, change), noise=noise)
     logger.info("Calibrated: %s. The noise is about %s.", geometry.describe(refined, camera), noise)
@@ -141,11 +145,12 @@ def _refine(captures: Sequence[Capture], camera: Camera) -> Camera:
 
 def _correct_if_clear(captures: Sequence[Capture], camera: Camera, is_calibrated: bool) -> Camera:
     search = geometry.start_search(captures, camera) if camera.kind == SINGLE_DISPERSER else None
-    if search is None:
+    if search is None or (is_calibrated and geometry.is_in_place(search, _unknowns(camera), _KNOCKED)):
         return camera
-    change = _rough_fit(search, camera, expect_none=is_calibrated)
+    change, gain = geometry.rough_fit(search.split()[0], _unknowns(camera), expect_none=is_calibrated)
     least = 0.75 * _OVERRULING if is_calibrated else _SUSPECT
-    if change.abs().max() < _SLIGHT or not geometry.weigh(search, change).exceeds(least):
+    is_slight = change.abs().max() < _SLIGHT or gain < _PROMISING * least
+    if is_slight or not geometry.weigh(search, change).exceeds(least):
         return camera
     search, change = _confirmed_fit(
         captures, camera, search, change, _OVERRULING if is_calibrated else _CONFIRMED
@@ -165,10 +170,6 @@ def _unknowns(camera: Camera) -> tuple[int, ...]:
     """Lasers and a white frame measure the dispersion better than a scene can, and only the mask drifts."""
     is_measured = len(camera.lasers or ()) > 1 or camera.reflectance
     return (ACROSS, ALONG, TURN, BLUR_ACROSS) if is_measured else UNKNOWNS
-
-
-def _rough_fit(search: Search, camera: Camera, expect_none: bool = False) -> Tensor:
-    return geometry.rough_fit(search.split()[0], _unknowns(camera), expect_none)
 
 
 def _confirmed_fit(

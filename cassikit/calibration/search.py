@@ -107,10 +107,12 @@ class Search:
         offsets = torch.arange(-REACH, REACH + 1)
         moves = torch.cartesian_prod(offsets, offsets)
         count, side = len(self.patches), len(offsets)
+        wide = self.patches.images(self.start, margin=REACH)
+        windows = wide.unfold(2, ROWS, 1).unfold(3, COLUMNS + self.patches.lag, 1)
         moved = self.patches.select(torch.arange(count).repeat(len(moves)))
-        moved = replace(moved, corners=moved.corners - moves.repeat_interleave(count, 0))
-        costs = replace(self, patches=moved).costs(torch.zeros(len(UNKNOWNS)), slopes=False)
-        costs = costs.view(side, side, count)
+        fit = moved.fit(windows.movedim((2, 3), (0, 1)).flatten(0, 2), slopes=False)
+        # A window further down and right shows the mask moved up and left.
+        costs = moved.variances(fit).log().view(side, side, count).flip(0, 1)
         reach = math.ceil(2 * self.radius * math.radians(MOST_ROTATION))
         turns = torch.arange(-reach, reach + 1) / 2
         down, right = self.positions.T
@@ -144,12 +146,12 @@ class Search:
         fit = patches.fit(patches.images(self.geometry(change)))
         cost = float(patches.variances(fit).log().mean())
         for _ in range(rounds if free else 0):
-            jacobian = fit.unexplained(torch.stack([self._slope(change, each, fit) for each in free], 2))
+            jacobian = fit.unexplained(torch.stack([self._slope(change, each, fit) for each in free], 1))
             weighted = jacobian / patches.variances(fit)[:, None, None]
-            pulls = torch.einsum("pij,pi->j", weighted, fit.residual)
+            pulls = torch.einsum("pji,pi->j", weighted, fit.residual)
             # A blur that is at 0 and is pulled below it stays out of this round.
             moving = ((change > lowest)[list(free)] | (pulls > 0)).float()
-            normal = torch.einsum("pij,pik->jk", weighted, jacobian) * moving * moving[:, None]
+            normal = torch.einsum("pji,pki->jk", weighted, jacobian) * moving * moving[:, None]
             step = torch.zeros(len(UNKNOWNS))
             step[list(free)] = torch.linalg.solve(normal + torch.eye(len(free)), pulls * moving)
             step *= (0.6 / step.abs().max()).clamp_max(1)

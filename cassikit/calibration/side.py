@@ -11,9 +11,9 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 import torch
 import torch.nn.functional as F
-from scipy import ndimage
 from torch import Tensor
 
 from cassikit.calibration.descent import Array
@@ -69,13 +69,14 @@ class _Sampler:
     @classmethod
     def of(cls, values: Array, scale: float, grid: Array) -> "_Sampler":
         if scale > 1.2:  # The finer image is averaged over each of the scene's pixels.
-            values = ndimage.gaussian_filter(values, math.sqrt((scale**2 - 1) / 12), axes=(1, 2))
-        return cls(np.array([ndimage.spline_filter(plane, mode="nearest") for plane in values]), grid)
+            values = scipy.ndimage.gaussian_filter(values, math.sqrt((scale**2 - 1) / 12), axes=(1, 2))
+        return cls(np.array([scipy.ndimage.spline_filter(plane, mode="nearest") for plane in values]), grid)
 
     def __call__(self, placement: Placement) -> Tensor:
         points = placement.at(*self.grid)
         planes = [
-            ndimage.map_coordinates(plane, points, mode="nearest", prefilter=False) for plane in self.splines
+            scipy.ndimage.map_coordinates(plane, points, mode="nearest", prefilter=False)
+            for plane in self.splines
         ]
         return torch.tensor(np.array(planes), dtype=torch.float32)
 
@@ -160,7 +161,8 @@ def _seen(side: SideImage, placement: Placement, grid: Array) -> Tensor:
         (points > -0.25) & (points < np.array(side.values.shape[1:])[:, None, None] - 0.75), axis=0
     )
     spoilt = [
-        ndimage.map_coordinates(plane.astype(np.float32), points, order=1) > 0.1 for plane in side.saturated
+        scipy.ndimage.map_coordinates(plane.astype(np.float32), points, order=1) > 0.1
+        for plane in side.saturated
     ]
     return torch.from_numpy(inside & ~np.array(spoilt)).float()
 
@@ -227,8 +229,6 @@ def _if_better(corrected: Tensor, images: Tensor, mixing: Mixing, fault: str, ga
 
 def _regressed(images: Tensor, cube: Tensor, seen: Tensor, light: Array) -> Array:
     """Smooth curves under the lamp, by which the cube best gives the images, both coarsely binned."""
-    from scipy.optimize import nnls
-
     knots = min(_KNOTS, len(cube))
     basis = hats(torch.linspace(0, knots - 1, len(cube)), knots).double().numpy() * light
     spectra, colours = (
@@ -237,7 +237,9 @@ def _regressed(images: Tensor, cube: Tensor, seen: Tensor, light: Array) -> Arra
     design = (basis @ spectra).T
     bends = np.diff(np.eye(knots), 2, axis=0) * _SMOOTH * np.linalg.norm(design) / math.sqrt(knots)
     matrix = np.vstack([design, bends])
-    return np.array([nnls(matrix, np.pad(colour, (0, len(bends))))[0] @ basis for colour in colours])
+    return np.array(
+        [scipy.optimize.nnls(matrix, np.pad(colour, (0, len(bends))))[0] @ basis for colour in colours]
+    )
 
 
 def _consistent(curves: Array, mix: Array, rows: Tensor, doubt: float) -> Array:

@@ -138,7 +138,9 @@ def _aligned(capture: Capture, camera: Camera) -> Camera:
     starts = [np.zeros(4)]
     if search := geometry.start_search([capture], camera):
         starts.append(
-            np.pad(geometry.rough_fit(search, (ACROSS, ALONG, TURN))[[ACROSS, TURN]].double().numpy(), (0, 2))
+            np.pad(
+                geometry.rough_fit(search, (ACROSS, ALONG, TURN))[0][[ACROSS, TURN]].double().numpy(), (0, 2)
+            )
         )
     change = min(starts, key=lambda change: cost(moved(change, start.cubic), False))
     least = np.array([-np.inf, -np.inf, -np.inf, -(start.blur[0] ** 2)])

@@ -91,9 +91,9 @@ class Alignment(BaseModel):
         height, width = masks.shape[2:]
         down, right = rows - self.shift[0] - (height - 1) / 2, columns - self.shift[1] - (width - 1) / 2
         cos, sin = math.cos(math.radians(self.rotation)), math.sin(math.radians(self.rotation))
-        x = right * (2 * cos / width) - down * (2 * sin / width)
-        y = down * (2 * cos / height) + right * (2 * sin / height)
-        grid = torch.stack([x, y], -1).expand(len(masks), -1, -1, -1)
+        per_column = torch.tensor([2 * cos / width, 2 * sin / height]).view(2, 1, 1, 1)
+        per_row = torch.tensor([-2 * sin / width, 2 * cos / height]).view(2, 1, 1, 1)
+        grid = (right * per_column + down * per_row).movedim(0, 3).expand(len(masks), -1, -1, -1)
         padding = "zeros" if self.outside == "dark" else "border"
         return F.grid_sample(masks, grid, "bicubic" if self.cubic else "bilinear", padding, False)
 

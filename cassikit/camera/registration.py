@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy  # Its modules load on first use, and most frames need none.
 from numpy.typing import NDArray
-from scipy import fft, ndimage
 
 Array = NDArray[Any]
 Shape = tuple[int, ...]
@@ -71,20 +71,20 @@ def search(
     Only the middle of the template is used, at most `window` of the image's pixels a side.
     """
     image = _detail(image, 1.0)
-    padded = [fft.next_fast_len(side + side // 4, real=True) for side in image.shape]
-    spectrum, energy = fft.rfft2(image, padded), np.square(image)
+    padded = [scipy.fft.next_fast_len(side + side // 4, real=True) for side in image.shape]
+    spectrum, energy = scipy.fft.rfft2(image, padded), np.square(image)
     local_energies: dict[Shape, Array] = {}
     best, highest = Match(centred(image.shape), -1.0), -math.inf
     for scale in scales:
         sides = np.minimum(np.multiply(template.shape, scale), np.minimum(image.shape, window))
         shape = tuple(2 * int((side - 1) // 2) + 1 for side in sides)
         if shape not in local_energies:
-            local = ndimage.uniform_filter(energy, shape, mode="constant")
+            local = scipy.ndimage.uniform_filter(energy, shape, mode="constant")
             local_energies[shape] = np.maximum(local, 0.2 * local.max() + 1e-30) * math.prod(shape)
         for angle in angles:
             points = centred(template.shape, 1 / scale, -angle).points(shape)
-            part = _detail(ndimage.map_coordinates(template, points, order=1, mode="nearest"), 1.0)
-            products = fft.irfft2(spectrum * fft.rfft2(part, padded).conj(), padded)
+            part = _detail(scipy.ndimage.map_coordinates(template, points, order=1, mode="nearest"), 1.0)
+            products = scipy.fft.irfft2(spectrum * scipy.fft.rfft2(part, padded).conj(), padded)
             products = np.roll(products, (shape[0] // 2, shape[1] // 2), (0, 1))
             scores = products[: image.shape[0], : image.shape[1]] / np.sqrt(local_energies[shape])
             row, column = np.unravel_index(scores.argmax(), scores.shape)
@@ -98,12 +98,10 @@ def search(
 
 def refine(template: Array, image: Array, start: Placement, shift_only: bool = False) -> Match:
     """From a placement that is right to about a pixel to the best one, by least squares."""
-    from scipy.optimize import least_squares
-
     stride = math.ceil(math.sqrt(template.size / _MOST_PIXELS))
     # Both images keep the detail that the coarser of them can hold.
     width = max(start.scale, 1.0)
-    spline = ndimage.spline_filter(_detail(image, width), mode="nearest")
+    spline = scipy.ndimage.spline_filter(_detail(image, width), mode="nearest")
     counted = start.covers(image.shape, template.shape, stride)
     target = _unit(_detail(template, width / start.scale)[::stride, ::stride][counted])
     # Each unknown moves the template's corner by about a pixel.
@@ -115,16 +113,16 @@ def refine(template: Array, image: Array, start: Placement, shift_only: bool = F
 
     def residual(change: Array) -> Array:
         points = placed(change).points(template.shape, stride)[:, counted]
-        return _unit(ndimage.map_coordinates(spline, points, mode="nearest", prefilter=False)) - target
+        return _unit(scipy.ndimage.map_coordinates(spline, points, mode="nearest", prefilter=False)) - target
 
-    fit = least_squares(residual, np.zeros(2 if shift_only else 4), ftol=1e-5, max_nfev=30)
+    fit = scipy.optimize.least_squares(residual, np.zeros(2 if shift_only else 4), ftol=1e-5, max_nfev=30)
     return Match(placed(fit.x), 1 - float(fit.cost))
 
 
 def _detail(image: Array, width: float) -> Array:
     """An image less its shading, which lighting changes, and its finest grain, which is mostly noise."""
     image = np.asarray(image, np.float64)
-    fine, coarse = (ndimage.gaussian_filter(image, sigma * width, mode="nearest") for sigma in (0.8, 3))
+    fine, coarse = (scipy.ndimage.gaussian_filter(image, sigma * width, mode="nearest") for sigma in (0.8, 3))
     return fine - coarse
 
 
