@@ -159,9 +159,11 @@ def _multiply(
             h, w = divmod(first, width)
             at = ((h * factor + part // factor) * width * factor + w * factor + part % factor) * outputs
             for p in range(count):
+                # Masked stores are slow, so a vector may run on into pixels that are yet to be written.
+                room = outputs * (count - p if factor == 1 else 1)
                 for j in range(0, outputs, LANES):
                     value = load(products, p * pitch + part * outputs + j) + load(bias, j)
-                    finish(value, slope, add, out, at + j, outputs - j)
+                    finish(value, slope, add, out, at + j, room - j)
                 at, w = at + factor * outputs, w + 1
                 if w == width:
                     at, w = at + (factor - 1) * width * factor * outputs, 0

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.nn.grad import conv2d_weight
 
 from cassikit.kernels import Kernel, check, require
 from cassikit.kernels.launch import inlined, kernel, per_worker, to_image, to_pixels
@@ -45,6 +46,22 @@ class Convolution(Kernel):
         planes = (per_worker(36, TILES * size + LANES) for size in (round_up(channels, LANES), PANEL))
         _convolve(per_worker(36 * LANES), *planes, to_pixels(image), filters, *ending, out)
         return to_image(out)
+
+
+class Trainable(Convolution):
+    """A 3×3 and its bias. The image's gradient is a convolution too, and torch gives the weights'."""
+
+    def forward(self, image: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:  # type: ignore[override]
+        require(weight.shape[2:] == (3, 3) and not torch.is_autocast_enabled("cpu"))
+        return super().forward(image, weight, bias, 1, None)
+
+    def backward(self, grad: Tensor, image: Tensor, weight: Tensor, _: Any) -> tuple[Tensor | None, ...]:
+        grad, reverse = grad.contiguous(memory_format=torch.channels_last), weight.transpose(0, 1).flip(2, 3)
+        return (
+            super().forward(grad, reverse, None, 1, None) if self.needs[0] else None,
+            conv2d_weight(image, weight.shape, grad, padding=1) if self.needs[1] else None,
+            grad.sum((0, 2, 3)) if self.needs[2] else None,
+        )
 
 
 @inlined
@@ -141,5 +158,7 @@ def _convolve(
                 )
             for t in range(count):
                 n, top, left = _corner(first + t, down, across)
-                for j in range(panel * PANEL, min((panel + 1) * PANEL, out.shape[3]), LANES):
+                for start in range(panel * PANEL, min((panel + 1) * PANEL, out.shape[3]), LANES):
+                    # A last vector overlaps the one before it, since masked stores are slow.
+                    j = max(min(start, out.shape[3] - LANES), panel * PANEL)
                     _write_tile(products, t * PANEL + j % PANEL, work, bias, slope, add, out, n, top, left, j)

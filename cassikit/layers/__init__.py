@@ -10,7 +10,7 @@ from cassikit.layers.dense import (
     small_init,
     unfold_blocks,
 )
-from cassikit.layers.fused import cosines, gram, pointwise, separable, std_norm
+from cassikit.layers.fused import cosines, gelu, gram, pointwise, separable, std_norm
 from cassikit.layers.gaussian import gaussian_estimate
 from cassikit.layers.grouped import grouped_attention, window_pixels
 from cassikit.layers.hourglass import ChannelNorm, FeedForward, Hourglass
@@ -43,6 +43,7 @@ __all__ = [
     "diagonal_solver",
     "full_precision",
     "gaussian_estimate",
+    "gelu",
     "gram",
     "grouped_attention",
     "is_pixelwise",

@@ -59,7 +59,12 @@ def convolve(
 
 @kernels.accelerated("cassikit.kernels.winograd:Convolution")
 def _convolve(image: Tensor, weight: Tensor, bias: Tensor | None, slope: float, add: Tensor | None) -> Tensor:
-    return _finish(F.conv2d(image, weight, bias, padding=weight.shape[-1] // 2), slope, add)
+    return _finish(_linear(image, weight, bias), slope, add)
+
+
+@kernels.accelerated("cassikit.kernels.winograd:Trainable")
+def _linear(image: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    return F.conv2d(image, weight, bias, padding=weight.shape[-1] // 2)
 
 
 def _finish(image: Tensor, slope: float, add: Tensor | None) -> Tensor:

@@ -15,6 +15,12 @@ def std_norm(image: Tensor) -> Tensor:
     return image * torch.rsqrt(image.var(1, correction=0, keepdim=True) + 1e-5)
 
 
+@kernels.accelerated("cassikit.kernels.activation:Gelu")
+def gelu(image: Tensor) -> Tensor:
+    """The exact GELU of `(N, C, H, W)`. It is fastest on channels last."""
+    return F.gelu(image)
+
+
 def pointwise(image: Tensor, weight: Tensor, add: Tensor | None = None) -> Tensor:
     """A 1×1, plus `add`. The weight is `(O, C)`, `(O, C, 1, 1)`, or `(N, O, C)` for one per image."""
     matrices = weight if weight.ndim == 3 else weight.flatten(1)[None]

@@ -83,7 +83,10 @@ def _update(grads: Tensor, state: dict[str, Any], group: dict[str, Any], is_matr
 
 
 def _rotate(stack: Tensor, bases: dict[int, Tensor], back: bool = False) -> Tensor:
-    for axis, basis in bases.items():
-        moved = stack.movedim(axis, 1)
-        stack = torch.bmm(basis if back else basis.mT, moved.flatten(2)).view(moved.shape).movedim(1, axis)
-    return stack
+    """Each product moves its axis from first to last, so the order comes round with no copying."""
+    shape = stack.shape
+    for axis in (1, 2, 3) if bases else ():
+        stack = stack.reshape(shape[0], shape[axis], -1).mT
+        if axis in bases:
+            stack = torch.bmm(stack, bases[axis].mT if back else bases[axis])
+    return stack.reshape(shape)

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 import cassikit as ck
-from cassikit.layers import Unfold
+from cassikit.layers import Unfold, convolve
 from cassikit_default.kalman import Prior, blocks
 from cassikit_default.views import View
 
@@ -46,7 +46,7 @@ class Stage(nn.Module):
         score = F.hardtanh((score * spread).to(mask), -SCORE, SCORE)
         seen = F.hardtanh(coefficients.to(mask), -COEFFICIENT, COEFFICIENT)
         shown = blocks(view(seen), view(step), view(score), like=mask)
-        fresh = F.conv2d(shown, self.read.weight * gains, bias) + mask
+        fresh = convolve(shown, self.read.weight * gains, bias, add=mask)
         features = fresh if features is None else torch.addcmul(fresh, features, self.keep.to(fresh))
         denoised, memory = self.denoiser(features, None, memory)
         coefficients = coefficients + view.back(self.write(denoised), shape)

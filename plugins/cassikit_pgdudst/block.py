@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from cassikit.layers import cosines, pointwise, separable, std_norm
+from cassikit.layers import cosines, gelu, pointwise, separable, std_norm
 from cassikit_pgdudst.parameters import matrix, ones, taps
 from cassikit_pgdudst.spatial import DenseBlock, Inception
 
@@ -110,7 +110,7 @@ class Block(nn.Module):
                 with torch.autocast(x.device.type, enabled=False):
                     project = project * self.gate(mixing @ _mean_pixel(v).to(mixing)).mT
         if project is not None:
-            out = pointwise(F.gelu(spatial), project, add=out)
+            out = pointwise(gelu(spatial), project, add=out)
         return self.feed_forward(out)
 
 

@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from cassikit.layers import convolve, pointwise, separable
+from cassikit.layers import convolve, gelu, pointwise, separable
 from cassikit_pgdudst.parameters import matrix, ones, taps, window
 
 
@@ -67,7 +67,7 @@ class Inception(nn.Module):
         for edge in (0, -1):
             x[:, -quarter:, edge] *= 1.5
             x[:, -quarter:, :, edge] *= 1.5
-        return F.gelu(x)
+        return gelu(x)
 
 
 class DenseBlock(nn.Module):

@@ -10,7 +10,7 @@ from pydantic import Field, PositiveFloat
 from torch import Tensor, nn
 
 import cassikit as ck
-from cassikit.layers import convolve, pad_to_multiple, pointwise, separable
+from cassikit.layers import convolve, gelu, pad_to_multiple, pointwise, separable
 from cassikit_pgdudst.block import Block
 from cassikit_pgdudst.parameters import matrix, taps, window
 
@@ -39,7 +39,7 @@ class StageInteraction(nn.Module):
         self.scale, self.shift = taps(channels), taps(channels)
 
     def forward(self, x: Tensor, encoded: Tensor, decoded: Tensor) -> Tensor:
-        z = F.gelu(pointwise(encoded, self.encoded, add=pointwise(decoded, self.decoded)))
+        z = gelu(pointwise(encoded, self.encoded, add=pointwise(decoded, self.decoded)))
         return separable(z, self.shift, add=separable(z, self.scale).sigmoid() * x)
 
 
@@ -67,7 +67,7 @@ class BlockInteraction(nn.Module):
                 if level
                 else pointwise(top, of_top, add=_double(lower))
             )
-            skips.append(convolve(F.gelu(mixed), out))
+            skips.append(convolve(gelu(mixed), out))
         return skips
 
 

@@ -1,4 +1,4 @@
-"""The inference kernels, against torch's own layers in double precision."""
+"""The dense kernels, against torch's own layers in double precision."""
 
 from unittest.mock import patch
 
@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cassikit.kernels import winograd
-from cassikit.layers.dense import Conv, ConvUp
+from cassikit.layers.dense import Conv, ConvUp, convolve
 from cassikit.layers.hourglass import ChannelNorm, FeedForward, Hourglass
 
 channels, sides, batches = st.integers(1, 40), st.integers(1, 23), st.integers(1, 2)
@@ -42,6 +42,19 @@ def test_winograd_is_a_convolution(batch, height, width, inputs, outputs, slope,
     )
     with patch.object(winograd, "FEWEST_PIXELS", 1):
         assert_close(winograd.Convolution().forward(image, weight, bias, slope, add), expected)
+
+
+@given(batches, sides, sides, channels, channels)
+def test_a_convolution_has_torchs_gradients(batch, height, width, inputs, outputs):
+    torch.manual_seed(0)
+    shapes = (batch, inputs, height, width), (outputs, inputs, 3, 3), (outputs,)
+    parts = [(torch.randn(shape) / 4).requires_grad_() for shape in shapes]
+    expected = F.conv2d(*(part.double() for part in parts), padding=1)
+    weights = torch.randn(expected.shape) / 4
+    with patch.object(winograd, "FEWEST_PIXELS", 1), patch.object(F, "conv2d", None):
+        found = torch.autograd.grad(convolve(*parts), parts, weights)
+    for ours, theirs in zip(found, torch.autograd.grad(expected, parts, weights), strict=True):
+        assert_close(ours, theirs.double())
 
 
 @pytest.mark.parametrize("grad", [False, True])

@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cassikit.layers import cosines, gram, pointwise, separable
+from cassikit.layers import cosines, gelu, gram, pointwise, separable
 
 
 def assert_kernel_matches(function, tensors):
@@ -104,3 +104,11 @@ def test_kernels_follow_torchs_thread_count_and_leave_it_alone(threads):
         assert torch.get_num_threads() == threads
     finally:
         torch.set_num_threads(before)
+
+
+@given(st.integers(1, 2), st.integers(1, 30), st.integers(1, 9), st.sampled_from([0.1, 3, 50]))
+def test_gelu(batch, channels, width, spread):
+    torch.manual_seed(0)
+    assert_kernel_matches(
+        lambda image: gelu(image), {"image": spread * torch.randn(batch, channels, 3, width)}
+    )
