@@ -1,12 +1,9 @@
 """Progress bars on standard error."""
 
 from collections.abc import Iterable, Iterator
-from typing import TypeVar
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
-
-T = TypeVar("T")
 
 
 def progress_bar() -> Progress:
@@ -25,7 +22,7 @@ def progress_bar() -> Progress:
     )
 
 
-def track(items: Iterable[T], description: str) -> Iterator[T]:
+def track[T](items: Iterable[T], description: str) -> Iterator[T]:
     """The items, one by one, under a bar."""
     with progress_bar() as bar:
         yield from bar.track(items, description=description)

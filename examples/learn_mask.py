@@ -24,7 +24,7 @@ def round_trip(cubes):
 
 def report(title):
     with torch.no_grad():
-        print(f"{title}: {np.mean(list(map(psnr, round_trip(held_out), held_out))):.1f} dB")
+        print(f"{title}: {np.mean(list(map(psnr, round_trip(held_out), held_out, strict=True))):.1f} dB")
 
 
 report("random mask")

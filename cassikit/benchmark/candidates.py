@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
-from typing import Any, TypeAlias, TypeVar
+from typing import Any
 
 from cassikit.errors import CassiError
 from cassikit.methods.assembly import Classes, Factory, factories
@@ -15,8 +15,7 @@ from cassikit.methods.selection import Name, Selection
 from cassikit.methods.spec import Spec
 from cassikit.plugin.constructors import default_options
 
-T = TypeVar("T")
-OneOrMore: TypeAlias = T | list[T] | tuple[T, ...] | None
+type OneOrMore[T] = T | list[T] | tuple[T, ...] | None
 AnyMethod = Name | Spec | Selection | Method
 
 

@@ -54,7 +54,7 @@ class Lamp(NamedTuple):
         units = np.eye(len(band_shifts))
         return np.array([np.interp(self.shifts, band_shifts, unit) for unit in units]) * self.power
 
-    def within(self, first: float, last: float) -> "Lamp":
+    def within(self, first: float, last: float) -> Lamp:
         """Without the light that lies outside these shifts."""
         return Lamp(self.shifts, self.power * ((first <= self.shifts) & (self.shifts <= last)))
 
@@ -78,7 +78,7 @@ class Rows:
     target: Tensor
 
     @classmethod
-    def of(cls, capture: Capture, camera: Camera, held_out: bool = False) -> "Rows":
+    def of(cls, capture: Capture, camera: Camera, held_out: bool = False) -> Rows:
         """The rows that are fitted, or those that are held out."""
         straight = replace(Straightening.of([camera]), slope=camera.alignment.upright(camera.direction).slope)
         camera, capture = straight.camera(smeared(camera, 0.0)), straight.capture(capture)

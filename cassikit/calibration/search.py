@@ -52,25 +52,25 @@ class Search:
         middle = torch.tensor([ROWS, COLUMNS - float(self.start.shifts.max())]) / 2
         return self.patches.corners + middle - torch.tensor(self.patches.masks.shape[1:]) / 2
 
-    def within(self, radius: float) -> "Search":
+    def within(self, radius: float) -> Search:
         """The same search on the patches near the centre, or on all if too few are."""
         near = (self.positions.norm(dim=1) < radius).nonzero()[:, 0]
         return replace(self, patches=self.patches.select(near)) if len(near) >= 64 else self
 
-    def on(self, count: int) -> "Search":
+    def on(self, count: int) -> Search:
         """The same search on fewer patches."""
         return replace(self, patches=self.patches.brightest(count))
 
-    def split(self) -> tuple["Search", "Search"]:
+    def split(self) -> tuple[Search, Search]:
         """The same search on three quarters of the patches, and on the rest."""
         held = torch.arange(len(self.patches)) % 4 == 3
         fitted, held_out = (self.patches.select(part.nonzero()[:, 0]) for part in (~held, held))
         return replace(self, patches=fitted), replace(self, patches=held_out)
 
-    def whitened(self, change: Tensor) -> "Search":
+    def whitened(self, change: Tensor) -> Search:
         return replace(self, patches=self.patches.whitened(self.patches.images(self.geometry(change))))
 
-    def on_clearest(self, change: Tensor, count: int) -> "Search":
+    def on_clearest(self, change: Tensor, count: int) -> Search:
         """The same search on the patches that a change explains best: those where the scene is plain."""
         plain = replace(self, patches=replace(self.patches, whitening=torch.ones(len(self.patches))))
         unexplained = plain.costs(change) - plain.patches.target.square().mean(1).log()

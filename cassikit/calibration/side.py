@@ -67,7 +67,7 @@ class _Sampler:
     grid: Array
 
     @classmethod
-    def of(cls, values: Array, scale: float, grid: Array) -> "_Sampler":
+    def of(cls, values: Array, scale: float, grid: Array) -> _Sampler:
         if scale > 1.2:  # The finer image is averaged over each of the scene's pixels.
             values = scipy.ndimage.gaussian_filter(values, math.sqrt((scale**2 - 1) / 12), axes=(1, 2))
         return cls(np.array([scipy.ndimage.spline_filter(plane, mode="nearest") for plane in values]), grid)

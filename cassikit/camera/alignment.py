@@ -44,7 +44,7 @@ class Alignment(BaseModel):
         """The pixels that light drifts down for each that it moves right."""
         return -math.tan(math.radians(self.tilt))
 
-    def upright(self, direction: str, back: bool = False) -> "Alignment":
+    def upright(self, direction: str, back: bool = False) -> Alignment:
         """As it is seen once longer wavelengths move right or, with `back`, the reverse."""
         (first, second), blur = self.shift, self.blur
         flip = -1 if direction in ("left", "up") else 1
@@ -55,7 +55,7 @@ class Alignment(BaseModel):
         turned = {"shift": shift, "rotation": sense * self.rotation, "blur": blur, "tilt": sense * self.tilt}
         return self.model_copy(update=turned)
 
-    def rounded(self) -> "Alignment":
+    def rounded(self) -> Alignment:
         """With no more digits than a calibration can tell. Adding 0 makes −0 plain."""
         return Alignment(
             shift=(round(self.shift[0], 3) + 0.0, round(self.shift[1], 3) + 0.0),

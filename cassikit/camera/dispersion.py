@@ -50,7 +50,7 @@ class Curve:
     intercept: float
 
     @classmethod
-    def fit(cls, lines: Sequence[float], places: NDArray[np.float64]) -> "Curve":
+    def fit(cls, lines: Sequence[float], places: NDArray[np.float64]) -> Curve:
         """The curve through the mask's row and column, `(lines, 2)`, at two or more rising wavelengths."""
         travel = places[-1] - places[0]
         direction = max(DIRECTIONS, key=lambda name: float(travel @ DIRECTIONS[name]))

@@ -68,7 +68,7 @@ def read_fields(path: Path) -> dict[str, Any]:
         raise CassiError(f"{path}: {error}") from error
 
 
-def write_camera(camera: "Camera", path: Path, force: bool) -> None:
+def write_camera(camera: Camera, path: Path, force: bool) -> None:
     outputs = camera_files(path)
     arrays = outputs[1].path
     shots = camera.mask if camera.mask.ndim == 4 else camera.mask[None]

@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -22,8 +22,6 @@ from cassikit.operators.noise import Noise
 from cassikit.operators.single import SingleDisperser
 from cassikit.operators.wavelengths import FIELD_WAVELENGTHS
 from cassikit.plugin.registry import get_registry
-
-Image = TypeVar("Image", torch.Tensor, NDArray[Any])
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,7 +69,7 @@ class Camera:
                 object.__setattr__(self, name, tuple(map(float, values)))
 
     @classmethod
-    def read(cls, path: str | os.PathLike[str]) -> "Camera":
+    def read(cls, path: str | os.PathLike[str]) -> Camera:
         """Read a `camera.toml`."""
         return cls(**read_fields(Path(path)))
 
@@ -116,18 +114,18 @@ class Camera:
         """The mean step as a whole number of pixels, at least 1."""
         return max(1, round((max(self.band_shifts) - min(self.band_shifts)) / max(self.bands - 1, 1)))
 
-    def with_noise(self, noise: str | Noise | None) -> "Camera":
+    def with_noise(self, noise: str | Noise | None) -> Camera:
         """This camera with that noise, if any is given."""
         if noise is None:
             return self
         return replace(self, noise=Noise.parse(noise) if isinstance(noise, str) else noise)
 
-    def with_sensor(self, black_level: float | None, keep_hot_pixels: bool) -> "Camera":
+    def with_sensor(self, black_level: float | None, keep_hot_pixels: bool) -> Camera:
         """This camera with those of the sensor's fields that are given."""
         sensor = self.sensor if black_level is None else replace(self.sensor, black_level=black_level)
         return replace(self, sensor=replace(sensor, keep_hot_pixels=True) if keep_hot_pixels else sensor)
 
-    def along_rows(self, image: Image) -> Image:
+    def along_rows[Image: (torch.Tensor, NDArray[Any])](self, image: Image) -> Image:
         """An image, transposed if need be so that the dispersion runs along its rows. It undoes itself."""
         return image if self.axis else image.swapaxes(-1, -2)
 

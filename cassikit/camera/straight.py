@@ -35,7 +35,7 @@ class Straightening:
     length: int
 
     @classmethod
-    def of(cls, cameras: Sequence[Camera]) -> "Straightening":
+    def of(cls, cameras: Sequence[Camera]) -> Straightening:
         """The shear for one camera's shots. A mask that the optics have not blurred cannot be resampled."""
         first, slope = cameras[0], 0.0
         if all(camera.alignment.cubic and camera.kind == SINGLE_DISPERSER for camera in cameras):

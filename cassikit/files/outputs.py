@@ -160,7 +160,7 @@ def _check(output: Output) -> None:
 def _record(target: Path) -> Record | None:
     try:
         return Record.model_validate_json(_record_path(target).read_bytes())
-    except (OSError, ValidationError):
+    except OSError, ValidationError:
         return None
 
 

@@ -149,7 +149,7 @@ def read_provenance(path: PathLike) -> dict[str, str]:
         text = _provenance_text(file)
     try:
         return {key: str(value) for key, value in json.loads(text).items()}
-    except (TypeError, ValueError, AttributeError):  # Nothing, or another program's field of that name.
+    except TypeError, ValueError, AttributeError:  # Nothing, or another program's field of that name.
         return {}
 
 

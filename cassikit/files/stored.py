@@ -80,7 +80,7 @@ def reading(path: Path) -> Iterator[None]:
     """Turn whatever a format's library raises on a bad file into a message that names the file."""
     try:
         yield
-    except (CassiError, MemoryError):
+    except CassiError, MemoryError:
         raise
     except PermissionError as error:
         raise CassiError(f"Cannot read {path}: {error.strerror}. Check its permissions.") from error

@@ -3,13 +3,11 @@
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
 from cassikit.errors import CassiError, unknown
-
-Model = TypeVar("Model", bound=BaseModel)
 
 
 def read_toml(path: Path, what: str) -> dict[str, Any]:
@@ -21,7 +19,7 @@ def read_toml(path: Path, what: str) -> dict[str, Any]:
         raise CassiError(f"{path} is not valid UTF-8 TOML: {error}. Correct it.") from error
 
 
-def validate(model: type[Model], data: Mapping[str, Any], source: str) -> Model:
+def validate[Model: BaseModel](model: type[Model], data: Mapping[str, Any], source: str) -> Model:
     """Validate `data`, turning the first problem into a message that starts with `source`."""
     try:
         return model.model_validate(data)

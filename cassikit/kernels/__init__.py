@@ -19,14 +19,13 @@ from torch.autograd import forward_ad
 
 logger = logging.getLogger(__name__)
 
-Operation = TypeVar("Operation", bound=Callable[..., Any])
 
 #: Where the GPU's kernels run. Triton's interpreter rehearses them on the CPU.
 GPU = "cpu" if os.environ.get("TRITON_INTERPRET") == "1" else "cuda"
 
 _enabled = ContextVar("kernels_enabled", default=True)
 # The kernels loaded so far, by name. One that failed to compile is None.
-_loaded: dict[str, type["Kernel"] | None] = {}
+_loaded: dict[str, type[Kernel] | None] = {}
 
 
 class CompilationError(Exception):
@@ -103,7 +102,9 @@ def disabled() -> Iterator[None]:
         _enabled.reset(token)
 
 
-def accelerated(name: str, on_gpu: str | None = None) -> Callable[[Operation], Operation]:
+def accelerated[Operation: Callable[..., Any]](
+    name: str, on_gpu: str | None = None
+) -> Callable[[Operation], Operation]:
     """Let the kernel `module:Class` stand in for a function of positional arguments.
 
     `on_gpu` names the kernel for tensors on a GPU. Modules are slow to load, so that waits for their use.

@@ -113,7 +113,7 @@ def _fused_update(
 
 @kernels.accelerated("cassikit.kernels.kalman:Solve")
 def _solve_rows(
-    frame: Tensor, direction: Tensor, variances: Tensor, spectrum: Tensor, noise: Tensor, rows: "_Rows",
+    frame: Tensor, direction: Tensor, variances: Tensor, spectrum: Tensor, noise: Tensor, rows: _Rows,
     factorised: Callable[[], Solver],
 ) -> Tensor:  # fmt: skip
     """The kernel factorises anew for each frame, and still takes less time."""

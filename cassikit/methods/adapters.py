@@ -1,6 +1,5 @@
 """Other people's modules, as denoisers and as end-to-end networks."""
 
-import inspect
 from typing import Any
 
 import torch
@@ -8,6 +7,7 @@ from torch import Tensor, nn
 
 from cassikit.layers.resampling import pad_to_multiple
 from cassikit.operators.base import Operator
+from cassikit.plugin.constructors import parameters_of
 from cassikit.plugin.interfaces import Denoiser, Reconstructor
 
 #: A denoiser may need its sides to be a multiple of up to this.
@@ -23,7 +23,7 @@ class PlainDenoiser(Denoiser):
     def __init__(self, module: nn.Module, channels: int) -> None:
         super().__init__()
         self.module, self.multiple = module, 1
-        self.takes_sigma = "sigma" in inspect.signature(module.forward).parameters
+        self.takes_sigma = "sigma" in parameters_of(module.forward)
         if (weight := next(module.parameters(), None)) is not None:
             multiples = (2**power for power in range(LARGEST_MULTIPLE.bit_length()))
             self.multiple = next((m for m in multiples if self._takes(m, channels, weight.device)), 1)

@@ -1,9 +1,8 @@
 """A weights file's card: how the weights were made, and on what terms they may be used."""
 
-from typing import Any
+from typing import Any, TypedDict
 
 from pydantic import ConfigDict, with_config
-from typing_extensions import TypedDict
 
 
 @with_config(ConfigDict(extra="allow"))
@@ -30,7 +29,7 @@ class Card(TypedDict, total=False):
     hardware: str
     versions: dict[str, str]
     command: str
-    started_from: "Card | None"
+    started_from: Card | None
     # An imported checkpoint.
     imported_from: str
     checkpoint_sha256: str

@@ -46,7 +46,7 @@ class Selection:
             )
 
     @classmethod
-    def of(cls, method: "Name | Spec | Method | type | Selection") -> "Selection":
+    def of(cls, method: Name | Spec | Method | type | Selection) -> Selection:
         """The selection that one value makes: a name, a spec, a weights file, a class or a built method."""
         if isinstance(method, Selection):
             return method

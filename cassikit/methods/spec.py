@@ -91,7 +91,7 @@ class Spec(BaseModel):
                 flat[key] = value
         return flat
 
-    def updated(self, changes: Mapping[str, Any], source: str = "--set") -> "Spec":
+    def updated(self, changes: Mapping[str, Any], source: str = "--set") -> Spec:
         """A copy with fields replaced, under keys such as `stages` or `denoiser.width`."""
         data = self.given()
         for key, value in changes.items():
@@ -102,6 +102,6 @@ class Spec(BaseModel):
         return validate(Spec, data, source)
 
     @classmethod
-    def read(cls, path: Path) -> "Spec":
+    def read(cls, path: Path) -> Spec:
         """Read a TOML spec. Its name is the file's, unless it has its own."""
         return validate(cls, {"name": path.stem} | read_toml(path, "spec"), str(path))

@@ -176,7 +176,7 @@ class Operator(nn.Module):
         """The mask of each band on the frame's grid, `(1 or N, B, *frame_shape)`."""
         return self.disperse(self.masks)
 
-    def measurements(self, frame: Tensor) -> list[tuple[Tensor, "Operator"]]:
+    def measurements(self, frame: Tensor) -> list[tuple[Tensor, Operator]]:
         """The separate exposures in a frame, each with its camera. The first sets a method's scale."""
         return [(frame, self)]
 

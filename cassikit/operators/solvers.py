@@ -155,7 +155,7 @@ def conjugate_gradient(
     return solution
 
 
-def iterative_solver(operator: "Operator", mu: Tensor | float = 0.0) -> Solver:
+def iterative_solver(operator: Operator, mu: Tensor | float = 0.0) -> Solver:
     """A `solver` for any operator, by conjugate gradients."""
     precondition = diagonal_solver(operator.gram_diagonal() + mu)
     return lambda frame: conjugate_gradient(

@@ -1,11 +1,10 @@
 """What the columns of a report's tables mean, and which of their cells are best."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from cassikit.pictures.tables import MISSING, Table
 
-Key = TypeVar("Key")
 #: `max` or `min`.
 Best = Callable[[Iterable[float]], float]
 
@@ -46,7 +45,7 @@ def meanings(tables: Sequence[Table]) -> dict[str, str]:
     return {heading: column.meaning for heading, column in COLUMNS.items() if heading in used}
 
 
-def winners(cells: Mapping[Key, str], best: Best) -> list[Key]:
+def winners[Key](cells: Mapping[Key, str], best: Best) -> list[Key]:
     """The cells that show the best number, ties included. One number alone beats nothing."""
     numbers = {key: float(cell) for key, cell in cells.items() if cell != MISSING}
     if len(numbers) < 2:

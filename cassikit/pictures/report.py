@@ -25,7 +25,7 @@ class Illustration(NamedTuple):
 
     stem: str
     heading: str
-    figure: "Figure"
+    figure: Figure
 
 
 def check_figure_format(format: str) -> None:

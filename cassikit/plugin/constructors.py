@@ -6,6 +6,7 @@ fields: their defaults fill a spec in, and the annotations of keyword-only ones 
 
 import copy
 import re
+from annotationlib import Format
 from collections.abc import Callable, Mapping
 from functools import cache
 from inspect import Parameter, signature
@@ -36,11 +37,16 @@ def name_of(component: object) -> str:
     )
 
 
+def parameters_of(function: Factory) -> Mapping[str, Parameter]:
+    """Its annotations may use names that are imported for type checkers alone."""
+    return signature(function, annotation_format=Format.FORWARDREF).parameters
+
+
 def construct(factory: Factory, kind: str, offered: Mapping[str, Any], options: Mapping[str, Any]) -> Any:
     """Call a constructor with what it takes of the offer, and with its spec fields."""
     arguments = {name: offered[role] for name, role in _roles(factory, kind).items()}
     arguments |= dict(options_model(factory, kind).model_validate(options))
-    parameters = signature(factory).parameters.values()
+    parameters = parameters_of(factory).values()
     unnamed = [arguments.pop(p.name, p.default) for p in parameters if p.kind is Parameter.POSITIONAL_ONLY]
     return factory(*unnamed, **arguments)
 
@@ -49,11 +55,13 @@ def construct(factory: Factory, kind: str, offered: Mapping[str, Any], options: 
 def options_model(factory: Factory, kind: str) -> type[BaseModel]:
     """The schema of a component's spec fields. An argument whose default is no plain data is left out."""
     fields: dict[str, Any] = {}
-    roles, parameters = _roles(factory, kind), signature(factory).parameters
+    roles, parameters = _roles(factory, kind), parameters_of(factory)
     for name, parameter in parameters.items():
         default = ... if parameter.default is parameter.empty else parameter.default
         if parameter.kind is Parameter.KEYWORD_ONLY:
-            annotation = signature(factory, eval_str=True).parameters[name].annotation
+            annotation = parameter.annotation
+            if isinstance(annotation, str):
+                annotation = signature(factory, eval_str=True).parameters[name].annotation
             fields[name] = (Any if annotation is parameter.empty else annotation, default)
         elif name in _positional(factory) and name not in roles and kind in OFFERED and _is_plain(default):
             fields[name] = (tuple if isinstance(default, tuple) else Any, default)
@@ -83,7 +91,7 @@ def _roles(factory: Factory, kind: str) -> dict[str, str]:
 
 
 def _positional(factory: Factory) -> list[str]:
-    parameters = signature(factory).parameters.values()
+    parameters = parameters_of(factory).values()
     return [parameter.name for parameter in parameters if parameter.kind <= Parameter.POSITIONAL_OR_KEYWORD]
 
 

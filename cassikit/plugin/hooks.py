@@ -64,7 +64,7 @@ class Hooks:
         """Modules that a component lets a spec swap by name. They take the band count."""
 
     @hookspec
-    def cassikit_losses(self) -> Mapping[str, Callable[["Tensor", "Tensor"], "Tensor"]]:
+    def cassikit_losses(self) -> Mapping[str, Callable[[Tensor, Tensor], Tensor]]:
         """Functions from an estimate and its truth, both `(N, B, H, W)`, to a number."""
 
     @hookspec

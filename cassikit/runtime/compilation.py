@@ -7,7 +7,6 @@ import sysconfig
 from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TypeVar
 
 import torch
 from torch import nn
@@ -18,7 +17,6 @@ from cassikit.plugin.interfaces import Denoiser
 
 logger = logging.getLogger(__name__)
 
-T = TypeVar("T")
 
 COMPILE_MODES = ("auto", "on", "off")
 #: Dynamo allows 8 versions of a function. Three denoisers on three shapes of patch already need more.
@@ -57,7 +55,7 @@ class Compilation:
         for module in self.modules:
             module.compile(dynamic=False if on_gpu else None)
 
-    def step(self, work: Callable[[], T], rare: bool = False) -> T:
+    def step[T](self, work: Callable[[], T], rare: bool = False) -> T:
         """Do one reconstruction, or one forward and backward pass. If compiling fails, do it uncompiled.
 
         Work on a `rare` shape is not worth compiling.

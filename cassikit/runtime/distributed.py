@@ -5,13 +5,10 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TypeVar
 
 import psutil
 import torch
 import torch.distributed as dist
-
-T = TypeVar("T")
 
 _sharing = ContextVar("sharing", default=False)
 
@@ -61,12 +58,12 @@ def join() -> None:
         atexit.register(dist.destroy_process_group)
 
 
-def share(items: Sequence[T]) -> list[T]:
+def share[T](items: Sequence[T]) -> list[T]:
     """This process's part of the items."""
     return list(items[rank() :: world_size()])
 
 
-def collect(results: Sequence[T]) -> list[T]:
+def collect[T](results: Sequence[T]) -> list[T]:
     """Every process's results, in the order of the items that `share` dealt out. All must call it."""
     if world_size() == 1:
         return list(results)

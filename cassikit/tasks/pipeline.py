@@ -184,7 +184,7 @@ class Pipeline:
         captures = [shot.take(index) for shot in shots]
         cameras = [shot.camera for shot in shots]
         if self.calibrate is None and len(shots[0].frames) > 1:
-            cameras = list(map(overrule_if_clear, captures, cameras))
+            cameras = list(map(overrule_if_clear, captures, cameras, strict=True))
         return Measurement.of(captures, cameras)
 
     def _reconstruct(self, measured: Measurement, side: SideImage | None, runner: Runner) -> Reconstruction:

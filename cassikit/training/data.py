@@ -46,7 +46,7 @@ class Split:
         binning: int,
         scale: float | None,
         photos: str | os.PathLike[str] | None = None,
-    ) -> "Split":
+    ) -> Split:
         training = find_scenes(locate(data)[0]) if data else []
         validation = find_scenes(locate(val)[0]) if val else []
         both = on_one_scale([*training, *validation], scale)

@@ -31,7 +31,9 @@ class Validation:
         generator = torch.Generator(whole.mask.device).manual_seed(0)
         self.cases = []
         for cube in distributed.share(cubes):
-            height, width = map(min, cube.shape[1:], whole.scene_shape, (SIDE, SIDE))
+            height, width = (
+                min(*sides, SIDE) for sides in zip(cube.shape[1:], whole.scene_shape, strict=True)
+            )
             camera = whole.replace(mask=whole.mask[..., :height, :width])
             if not cameras.cuts_patches or needs_whole_camera(method, camera):
                 camera, cube = whole, F.interpolate(cube[None], whole.scene_shape, mode="area")[0]

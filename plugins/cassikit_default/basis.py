@@ -37,7 +37,7 @@ class Basis:
         """`(bands, count)`, from -1 to 1, whatever the rank."""
         return band_cosines(len(self.lamp), count, self.lamp.device).to(self.lamp)
 
-    def relit(self, gains: Tensor) -> "Basis":
+    def relit(self, gains: Tensor) -> Basis:
         """With each band times a gain. The lamp keeps a mean of 1, so the coefficients keep their range.
 
         On a real camera, a small bias in the gains would build up in the lamp's broad shape. A true lamp that
@@ -50,12 +50,12 @@ class Basis:
         limit = (fine.std() - SPURIOUS).clamp_min(0)
         return self._with((fine + broad @ shape.clamp(-limit, limit)).exp(), self.tint)
 
-    def tinted(self, spectrum: Tensor, power: float) -> "Basis":
+    def tinted(self, spectrum: Tensor, power: float) -> Basis:
         """With every cosine times a power of a mean spectrum, so that faint bands get small errors."""
         share = spectrum / spectrum.abs().max().clamp_min(1e-20)
         return self._with(self.lamp, share.clamp_min(FAINTEST) ** power)
 
-    def _with(self, lamp: Tensor, tint: Tensor) -> "Basis":
+    def _with(self, lamp: Tensor, tint: Tensor) -> Basis:
         other = copy.copy(self)
         other.lamp = lamp / lamp.mean()
         other.tint = tint / (tint * other.lamp).mean()

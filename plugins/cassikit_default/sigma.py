@@ -33,7 +33,7 @@ class Sigma(nn.Module):
         self.hidden, self.maps = Conv(width, 48, slope=0.1), Unfold(48, SHAPES + 3)
         self.maps.weight.data *= 0.1
 
-    def forward(self, state: "State", operator: ck.Operator, view: View) -> Tensor:
+    def forward(self, state: State, operator: ck.Operator, view: View) -> Tensor:
         basis, maps = state.basis, self.maps(self.hidden(state.features.detach()))
         maps = view.back(maps, operator.scene_shape).to(basis.matrix)
         with full_precision(maps):

@@ -2,6 +2,8 @@
 Measurement", ICCV 2019. This is the MST collection's form, the reconstruction stage without its adversary.
 """
 
+from itertools import pairwise
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -41,7 +43,7 @@ class LambdaNet(ck.Reconstructor):
             return conv_chain(channels, *[width] * (3 if width < 512 else 2), last_slope=1)
 
         self.conv_in = Conv(bands + 1, bands)
-        self.encoder = nn.ModuleList(map(block, (bands, *WIDTHS), WIDTHS))
+        self.encoder = nn.ModuleList(block(*pair) for pair in pairwise((bands, *WIDTHS)))
         self.up = nn.ModuleList(ConvUp(2 * width, width) for width in WIDTHS[:-1])
         self.decoder = nn.ModuleList(block(2 * width, width) for width in WIDTHS[:-1])
         self.attention = GlobalAttention(WIDTHS[ATTENTION_LEVEL])

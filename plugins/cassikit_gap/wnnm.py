@@ -63,7 +63,7 @@ class WNNM(ck.Denoiser):
         with torch.autocast(cube.device.type, enabled=False):
             if state is None or state.age >= self.period:
                 state = Matches([self._search(image.detach()) for image in cube], 0)
-            denoised = torch.stack(list(map(_denoise, cube, state.pixels, sigmas.flatten())))
+            denoised = torch.stack(list(map(_denoise, cube, state.pixels, sigmas.flatten(), strict=True)))
         return denoised, state._replace(age=state.age + 1)
 
     def _search(self, image: Tensor) -> Tensor:

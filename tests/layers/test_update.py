@@ -82,7 +82,7 @@ def test_results_and_gradients(mode, height, width, bands, step, rank, edge, hol
     expected, weights = dense(y, operator, basis, *prior), torch.randn_like(ours)
     assert error(ours, expected) < 1e-3
     gradients = (torch.autograd.grad(result, prior, weights) for result in (ours, expected))
-    assert max(map(error, *gradients)) < 2e-3
+    assert max(map(error, *gradients, strict=True)) < 2e-3
 
 
 @pytest.mark.parametrize("shape", [(3, 8), (4, 3, 8)], ids=["one mask", "a mask per band"])
@@ -92,7 +92,10 @@ def test_gradients_reach_the_frame_and_the_mask(shape):
     y, basis, prior = problem(operator, 3)
     y.requires_grad_()
     steps = KalmanUpdate(y, operator, basis)(*prior)[0], dense(y, operator, basis, *prior)[0]
-    assert max(map(error, *(torch.autograd.grad(step.square().sum(), (y, mask)) for step in steps))) < 1e-3
+    assert (
+        max(map(error, *(torch.autograd.grad(step.square().sum(), (y, mask)) for step in steps), strict=True))
+        < 1e-3
+    )
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """Training with a user's own loss, recipe, callbacks, modules and operators."""
 
 import sys
+from typing import TYPE_CHECKING
 from unittest.mock import MagicMock
 
 import pytest
@@ -8,6 +9,9 @@ import torch
 from torch import nn
 
 import cassikit as ck
+
+if TYPE_CHECKING:
+    from torch.types import Number, Tensor
 
 NAMED = {"method": None, "options": None, "steps": 2}
 CAMERA = ck.SingleDisperser(ck.generate_mask(13, 21), 8)
@@ -101,6 +105,20 @@ def test_a_borrowed_denoiser_is_padded_trained_and_loaded(train, denoiser, optio
     torch.testing.assert_close(ck.load(run.weights, denoiser=denoiser)(Y, CAMERA), run.method(Y, CAMERA))
     with pytest.raises(ck.CassiError, match=r"pass the class: ck.load\(denoiser=Halving, weights="):
         ck.load(run.weights)
+
+
+def test_a_denoisers_annotations_may_be_for_type_checkers_alone():
+    class Scaled(nn.Module):
+        def __init__(self, channels: Number, *, factor: float = 1) -> None:
+            super().__init__()
+            self.factor = factor
+
+        def forward(self, cube: Tensor) -> Tensor:
+            return self.factor * cube
+
+    operator = ck.SingleDisperser(ck.generate_mask(8, 8))
+    method = ck.build(framework="gap", denoiser=Scaled, stages=1, options={"denoiser.factor": 0})
+    assert not method(operator(torch.ones(1, 28, 8, 8)), operator).any()
 
 
 def test_a_denoiser_that_takes_any_size_is_not_padded():
