@@ -67,11 +67,27 @@ def tiff_pages(path: Path) -> tuple[int, Callable[[int], NDArray[Any]]] | None:
 
 def _parts(file: Any, path: Path, quiet: bool = False) -> list[Any]:
     """The file's images of one size. Some programs write each band as a series of its own."""
+    _check_whole(file)
     images = [part for part in file.series if not (part.keyframe.is_reduced or part.keyframe.is_mask)]
     first = (images or file.series)[0]
     if (others := {times(part.shape) for part in images if part.shape != first.shape}) and not quiet:
         logger.warning("%s: its images of %s are left out.", path, " and ".join(sorted(others)))
     return [part for part in images if part.shape == first.shape] or [first]
+
+
+def _check_whole(file: Any) -> None:
+    """tifffile reads what is left of a file that was cut short, which would pass for fewer bands."""
+    last, handle = file.pages[-1], file.filehandle
+    handle.seek(file.pages.next_page_offset)
+    is_last = handle.read(file.tiff.offsetsize) == bytes(file.tiff.offsetsize)
+    end = max(map(sum, zip(last.dataoffsets, last.databytecounts, strict=True)))
+    stated = (file.imagej_metadata or {}).get("images", 1)
+    if (
+        not is_last
+        or end > handle.size
+        or sum(part.size // part.keyframe.size for part in file.series) < stated
+    ):
+        raise EOFError("it ends before its last image does")
 
 
 def _decoded(

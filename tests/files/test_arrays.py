@@ -1,4 +1,5 @@
 import pickle
+from contextlib import suppress
 
 import h5py
 import imagecodecs
@@ -163,6 +164,19 @@ def test_the_cave_scene_that_is_rgba(data):
     folder = data / "cave/train/watercolors_ms"
     expected = np.asarray(Image.open(folder / "watercolors_ms_10.png"))[..., 0] / 255
     np.testing.assert_allclose(ck.read(folder)[..., 9], expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize("compression", [None, "lzw", "zlib"])
+@pytest.mark.parametrize("kind", [{}, {"metadata": None}, {"ome": True}, {"imagej": True}, {"bigtiff": True}])
+def test_a_tiff_that_is_cut_anywhere_gives_all_its_bands_or_an_error(tmp_path, kind, compression):
+    path, cube = tmp_path / "cube.tif", np.random.default_rng(0).random((5, 6, 7), np.float32)
+    tifffile.imwrite(path, cube, photometric="minisblack", compression=compression, **kind)
+    content, whole = path.read_bytes(), ck.read(path)
+    assert whole.size == cube.size
+    for size in range(10, len(content), 23):
+        path.write_bytes(content[:size])
+        with suppress(ck.CassiError):
+            np.testing.assert_array_equal(ck.read(path), whole)
 
 
 @pytest.mark.parametrize("name", SAVERS)
