@@ -22,6 +22,7 @@ settings.load_profile("cassikit")
 def pytest_configure():
     # Two workers share the cores, so their idle threads must sleep instead of spinning.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 
 @pytest.fixture(autouse=True)

@@ -1,6 +1,7 @@
 """`export`: a method and one camera as an ONNX model."""
 
 import logging
+import os
 import warnings
 from collections.abc import Mapping
 from dataclasses import replace
@@ -101,6 +102,8 @@ def export(
     Raises:
         CassiError: if ONNX cannot express the method, or gives another cube.
     """
+    # onnxruntime would report to Microsoft. It reads this when it is imported, which the exporter may do.
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     if missing := [name for name in ("onnx", "onnxscript", "onnxruntime") if not find_spec(name)]:
         raise CassiError(f"export needs {', '.join(missing)}. Run: pip install {' '.join(missing)}")
     made = CameraOptions(mask, camera, bands, step, direction, wavelengths).make()

@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -71,3 +73,13 @@ def test_the_model_takes_raw_frames_and_corrects_them_as_reconstruct_does(tmp_pa
     (cube,) = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(["cube"], {"frame": raw[None]})
     expected = ck.reconstruct(raw, camera=camera, method=method)
     np.testing.assert_allclose(cube[0].transpose(1, 2, 0), expected, atol=1e-3 * expected.max())
+
+
+def test_onnxruntime_keeps_no_telemetry(tmp_path, monkeypatch):
+    monkeypatch.delenv("ORT_DISABLE_TELEMETRY")
+    for name in ("HOME", "XDG_CACHE_HOME"):
+        monkeypatch.setenv(name, str(tmp_path))
+    ck.write(tmp_path / "mask.npy", ck.generate_mask(8, 8))
+    flags = ["--method", "gap-tv-standard", "--stages", "1", "--mask", "mask.npy", "--out", "model.onnx"]
+    subprocess.run([sys.executable, "-m", "cassikit", "export", *flags], cwd=tmp_path, check=True)
+    assert not list(tmp_path.rglob("*onnxruntime*"))
