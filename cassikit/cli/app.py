@@ -1,6 +1,5 @@
 """The `cassikit` command."""
 
-import atexit
 import gc
 import io
 import logging
@@ -51,9 +50,8 @@ def main() -> None:
     logger.handlers = [_Stderr()]
     logger.setLevel(logging.INFO)
     keep_freed_memory()
-    # Searching torch's and numba's many objects for cycles takes most of a second, mainly on exit.
+    # Searching torch's and numba's many objects for cycles would take a third of a second.
     gc.set_threshold(10_000)
-    atexit.register(gc.freeze)
     # torch keeps compiled code among the temporary files, which do not outlast a restart.
     os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(user_cache_path("cassikit") / "compiled"))
     for stream in (sys.stdout, sys.stderr):

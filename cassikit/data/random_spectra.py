@@ -34,12 +34,12 @@ def random_pigments(rng: np.random.Generator) -> Curves:
     if rng.random() < 0.35:
         spectra = library[rng.integers(len(library), size=len(CORNERS))]
     visible = (GRID >= 420) & (GRID <= 680)
-    spectra = (spectra / spectra[:, visible].max(1, keepdims=True)).clip(0, 1.2)
-    spectra = spectra ** rng.uniform(1, 2.5, (len(CORNERS), 1))  # A thicker coat.
+    levelled = (spectra / spectra[:, visible].max(1, keepdims=True)).clip(0, 1.2)
+    coated = levelled ** rng.uniform(1, 2.5, (len(CORNERS), 1))  # A thicker coat.
     for corner in np.flatnonzero(rng.random(len(CORNERS)) < 0.12):  # A dye or a filter, with a steep edge.
         edge = (GRID - rng.uniform(470, 630)) / rng.uniform(4, 15) * rng.choice([-1, 1])
-        spectra[corner] *= 0.51 + 0.49 * np.tanh(edge)
-    return spectra.T
+        coated[corner] *= 0.51 + 0.49 * np.tanh(edge)
+    return coated.T
 
 
 def random_side_curves(rng: np.random.Generator, bands: int, channels: int) -> Curves:

@@ -97,7 +97,7 @@ class Cameras:
         if kind == "shots":
             drawn = Stack(drawn, *(disperser() for _ in range(design.choice([2, 2, 2, 3, 4, 4, 8]) - 1)))
         elif kind == "side":
-            curves = torch.from_numpy(random_side_curves(rng, len(shifts), design.choice([1, 3]))).to(
+            curves = torch.from_numpy(random_side_curves(rng, len(shifts), int(design.choice([1, 3])))).to(
                 whole.mask
             )
             clear = whole.mask.new_ones(height, width)
@@ -156,7 +156,7 @@ class Cameras:
             return self._on_cpu.plain_masks[0, :, top : top + height, left : left + width]
         style = rng.random()
         if style < 0.25:
-            feature = rng.choice([1, 1, 1, 2, 2, 3])
+            feature = int(rng.choice([1, 1, 1, 2, 2, 3]))
             mask = generate_mask(height + 2, width + 2, rng, feature=feature, blur=0, leak=0, unevenness=0)
         else:
             usual = style < 0.75
@@ -178,11 +178,12 @@ class Cameras:
 def _any_geometry(rng: np.random.Generator) -> tuple[list[float], tuple[float, ...]]:
     """Shifts and wavelengths. Few bands are drawn more often than many, which cost more."""
     bands = round(math.exp(rng.triangular(*np.log([ANY_BANDS[0], 24, ANY_BANDS[1]]))))
-    step = rng.choice([1, 1, 2, 2, 3, 4]) if rng.random() < 0.6 else math.exp(rng.uniform(*np.log(ANY_STEP)))
+    is_whole = rng.random() < 0.6
+    step = float(rng.choice([1, 1, 2, 2, 3, 4])) if is_whole else math.exp(rng.uniform(*np.log(ANY_STEP)))
     step = min(step, WIDEST_SPREAD // bands)
     if rng.random() < 0.75:
         span = min(rng.uniform(100, 340), ANY_GRID[-1] - ANY_GRID[0])
         first = rng.uniform(ANY_GRID[0], ANY_GRID[-1] - span)
     else:
-        first, span = rng.choice([rng.uniform(380, 480), rng.uniform(480, 900)]), rng.uniform(200, 600)
+        first, span = float(rng.choice([rng.uniform(380, 480), rng.uniform(480, 900)])), rng.uniform(200, 600)
     return (step * np.arange(bands)).tolist(), tuple(np.linspace(first, first + span, bands))

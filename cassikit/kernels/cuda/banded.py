@@ -77,7 +77,7 @@ def _factorise(
         mask = tl.load(masks + pixel, inside, 0)
         smooth = mask * mask * tl.load(variances + 2 * pixel, inside, 0)
         rough = mask * mask * tl.load(variances + 2 * pixel + 1, inside, 0)
-        own = tl.load(direction + pixel * RANK + k, inside & (k < RANK), 0)
+        own = tl.load(direction + pixel * RANK + k, k < tl.where(inside, RANK, 0), 0)
         spread = tl.load(table + offset + k * 2 * LANES + across, k < RANK, 0)
         trace = mask * tl.sum(spread * own, 0)
         window += smooth * tl.load(covariance + offset * (2 * LANES + 1) + down * 2 * LANES + across)
