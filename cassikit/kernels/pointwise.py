@@ -103,7 +103,7 @@ def _affine(
     bias, slope, add = epilogue(out, bias, slope, add)
     parts = flat_pixels(image).view(count, -1), add.view(count, len(add) // count), out.chunk(count)
     for matrix, pixels, added, target in zip(matrices, *parts, strict=True):
-        columns = matrix.view(channels, -1, PANEL).transpose(0, 1)
+        columns = matrix.view(channels, -1, PANEL).transpose(0, 1).flatten(1)
         _multiply(scratch, pixels, channels, columns, bias, slope, added, bool(norm), factor, target)
     return to_image(out)
 
