@@ -60,8 +60,7 @@ def test_dead_pixels_are_not_read_and_cost_little(name, small):
     run, holed = ck.Runner(ck.load(name), precision="fp32"), ck.SingleDisperser(operator.mask, valid=valid)
     estimate = run(torch.where(valid, y, 1e6), holed)
     assert torch.equal(estimate, run(y, holed))
-    allowed = 1.5 if name == "pgdudst" else 1  # Its training has no dead pixels.
-    assert psnr(estimate[0], cube[0]) > psnr(run(y, operator)[0], cube[0]) - allowed
+    assert psnr(estimate[0], cube[0]) > psnr(run(y, operator)[0], cube[0]) - 1
 
 
 @pytest.mark.parametrize("rows", [49, 100, 131])
