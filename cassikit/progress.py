@@ -1,6 +1,6 @@
 """Progress bars on standard error."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterator
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
@@ -22,7 +22,11 @@ def progress_bar() -> Progress:
     )
 
 
-def track[T](items: Iterable[T], description: str) -> Iterator[T]:
+def track[T](items: Collection[T], description: str) -> Iterator[T]:
     """The items, one by one, under a bar."""
     with progress_bar() as bar:
-        yield from bar.track(items, description=description)
+        # rich's own `track` has a thread, which cannot be joined if the loop is dropped as Python exits.
+        task = bar.add_task(description, total=len(items))
+        for item in items:
+            yield item
+            bar.advance(task)

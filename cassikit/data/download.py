@@ -11,7 +11,7 @@ from cassikit.data.catalogue import Dataset, get_dataset, matches, offline_remed
 from cassikit.data.downloader import Downloader
 from cassikit.errors import CassiError
 from cassikit.files.atomic import atomic
-from cassikit.progress import progress_bar
+from cassikit.progress import track
 
 logger = logging.getLogger(__name__)
 
@@ -20,11 +20,12 @@ def get_data(name: str) -> Path:
     """Fetch whichever of a data set's files are absent or damaged, and return its folder."""
     dataset = get_dataset(name)
     logger.info("%s", dataset.credit)
-    files = dataset.files()
-    with ThreadPoolExecutor(6) as pool, Downloader() as downloader, progress_bar() as bar:
+    files, fetched = dataset.files(), 0
+    with ThreadPoolExecutor(6) as pool, Downloader() as downloader:
         jobs = [pool.submit(_fetch, downloader, dataset, file, digest) for file, digest in files.items()]
         try:
-            fetched = sum(job.result() for job in bar.track(jobs, description=name))
+            for job in track(jobs, name):
+                fetched += job.result()
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
     usage = dataset.usage.format(folder=shlex.quote(str(dataset.folder)))
