@@ -93,12 +93,12 @@ def write_leaderboard(comparison: Comparison, pictures: outputs.Pictures, out: P
 
     def illustrations() -> Iterator[Illustration]:
         curves = {
-            label: [([point[1] for point in run.curve], [point[2] for point in run.curve]) for run in runs]
+            label: [run.curve for run in runs]
             for label, runs in variants.items()
             if all(run.curve for run in runs)
         }
         if curves:
-            yield Illustration("training", "Quality against training time", training_figure(curves))
+            yield Illustration("training", "Quality against training time and steps", training_figure(curves))
         yield from outputs.speed_illustration([_mean(label, runs) for label, runs in variants.items()])
         name, (view, shots) = next(iter(pictures.items()))
         first_seeds = {label: shots[runs[0].label] for label, runs in variants.items()}

@@ -17,8 +17,8 @@ from cassikit.pictures.colour import band_tints
 from cassikit.pictures.snapshots import Snapshot, Viewpoint
 from cassikit.pictures.tables import printable
 
-#: A run's minutes of training, and its PSNR at each.
-Curve = tuple[Sequence[float], Sequence[float]]
+#: The step, the minutes of training and the PSNR of each of a run's validations.
+type Curve = Sequence[tuple[int, float, float]]
 PANEL, GAP, MARGIN = 1.6, 0.04, 0.3  # In inches.
 
 
@@ -94,19 +94,24 @@ def speed_figure(points: Mapping[str, tuple[float, float]]) -> Figure:
 
 
 def training_figure(curves: Mapping[str, Sequence[Curve]]) -> Figure:
-    """Validation PSNR against wall-clock time, with one line for each seed of each method."""
-    figure, axes = _plot(len(curves))
+    """Validation PSNR against time and against steps, with one line for each seed of each method."""
+    figure = _figure(len(curves))
+    by_time, by_steps = figure.subplots(1, 2, sharey=True)
     lines = []
     for index, runs in enumerate(curves.values()):
         for run in runs:
-            (line,) = axes.plot(*run, marker=".", **_style(index))
+            steps, minutes, scores = zip(*run, strict=True)
+            by_time.plot(minutes, scores, marker=".", **_style(index))
+            (line,) = by_steps.plot(steps, scores, marker=".", **_style(index))
         lines.append(line)
     # An untrained network's score would flatten all that follows it.
-    later = [psnr for runs in curves.values() for _, scores in runs for psnr in scores[len(scores) // 4 :]]
-    axes.set_ylim(bottom=max(axes.get_ylim()[0], min(later) - 3))
-    axes.set_xlim(left=0)
-    _finish(axes, "Minutes of training", "Validation PSNR, dB")
-    _legend(axes, lines, [_short(label) for label in curves])
+    later = [psnr for runs in curves.values() for run in runs for _, _, psnr in run[len(run) // 4 :]]
+    by_time.set_ylim(bottom=max(by_time.get_ylim()[0], min(later) - 3))
+    by_time.set_xlim(left=0)
+    by_steps.set_xlim(left=0)
+    _finish(by_time, "Minutes of training", "Validation PSNR, dB")
+    _finish(by_steps, "Steps", "")
+    _legend(by_steps, lines, [_short(label) for label in curves])
     return figure
 
 
@@ -142,8 +147,13 @@ def render(figure: Figure, format: str) -> bytes:
     return stream.getvalue()
 
 
+def _figure(entries: int) -> Figure:
+    """Tall enough for a legend of so many entries."""
+    return Figure(figsize=(9, max(3.6, 0.6 + 0.2 * entries)), layout="constrained")
+
+
 def _plot(entries: int) -> tuple[Figure, Axes]:
-    figure = Figure(figsize=(9, max(3.6, 0.6 + 0.2 * entries)), layout="constrained")
+    figure = _figure(entries)
     return figure, figure.add_subplot()
 
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import cassikit as ck
-from cassikit.pictures.figures import scene_figure
+from cassikit.pictures.figures import scene_figure, training_figure
 from cassikit.pictures.report import file_stems
 from cassikit.pictures.snapshots import Viewpoint
 from cassikit.pictures.tables import Table
@@ -92,3 +92,15 @@ def test_the_figure_reads_the_colourful_region_and_gives_its_correlation():
 def test_file_stems_stay_in_their_folder_and_apart():
     stems = file_stems(["../a", "A", "..", "truth", "mst++"], taken=["truth"])
     assert list(stems.values()) == ["a", "A_", "unnamed", "truth_", "mst++"]
+
+
+def test_each_seed_is_drawn_against_time_and_against_steps():
+    curves = {"DST": [[(40, 0.5, 26.0), (90, 1.0, 27.0)], [(30, 0.6, 25.5), (70, 1.1, 27.5)]]}
+    drawn = {
+        axes.get_xlabel(): [line.get_xydata().tolist() for line in axes.lines]
+        for axes in training_figure(curves).axes
+    }
+    assert drawn == {
+        "Minutes of training": [[[0.5, 26], [1, 27]], [[0.6, 25.5], [1.1, 27.5]]],
+        "Steps": [[[40, 26], [90, 27]], [[30, 25.5], [70, 27.5]]],
+    }
