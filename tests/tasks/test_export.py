@@ -15,7 +15,10 @@ import cassikit as ck
 @pytest.mark.parametrize(
     ("make", "geometry"),
     [
-        (lambda: ck.build("gap-tv", stages=2), {"bands": 5, "step": 1, "direction": "up"}),
+        (
+            lambda: ck.build("gap-tv", stages=2, options={"gaussian_start": 3}),
+            {"bands": 5, "step": 1, "direction": "up"},
+        ),
         (lambda: ck.build("default", stages=3, options={"widths": []}).eval(), {"bands": 9, "step": 1.5}),
         (lambda: ck.build("pgdudst", stages=1, bands=8), {"bands": 8}),
     ],
@@ -67,7 +70,7 @@ def test_the_model_takes_raw_frames_and_corrects_them_as_reconstruct_does(tmp_pa
     dark, gain = rng.uniform(90, 110, (16, 24)).astype("f4"), rng.uniform(0.7, 1.3, (16, 24)).astype("f4")
     sensor = ck.Sensor(dark, dark + 1000 * gain, rng.random((16, 24)) < 0.1, origin=(2, 3), black_level=5)
     camera = ck.Camera(ck.generate_mask(12, 12), (500, 550, 600), sensor=sensor)
-    method = ck.build(framework="gap", denoiser="tv", stages=2)
+    method = ck.build(framework="gap", denoiser="tv", stages=2, options={"gaussian_start": 0})
     ck.export(method, camera=camera, out=tmp_path / "model.onnx")
     raw = np.where(sensor.dead, 4000, ck.simulate(500 * rng.random((12, 12, 3)), camera=camera)).astype("f4")
     (cube,) = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(["cube"], {"frame": raw[None]})
