@@ -5,6 +5,7 @@ import shlex
 import socket
 import subprocess
 import sys
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,14 +14,23 @@ import torch
 from hypothesis import settings
 
 from cassikit.cli.app import main
+from cassikit.data.generated import generate_scene
 from cassikit.plugin.registry import get_registry
 
 settings.register_profile("cassikit", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("cassikit")
 
+_painted = lru_cache(100)(generate_scene)
 
-def pytest_configure():
-    # Two workers share the cores, so their idle threads must sleep instead of spinning.
+
+def _kept_scene(height, width, wavelengths, seed):
+    return _painted(height, width, tuple(wavelengths), seed).copy()
+
+
+def pytest_configure(config):
+    # The workers share the cores, so each takes one thread. Where a test asks for more, they must not spin.
+    if config.getoption("numprocesses"):
+        os.environ.setdefault("OMP_NUM_THREADS", "1")
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
@@ -28,6 +38,21 @@ def pytest_configure():
 @pytest.fixture(autouse=True)
 def _seed():
     torch.manual_seed(0)
+
+
+@pytest.fixture(autouse=True)
+def _generated_scenes_are_kept(monkeypatch):
+    """Every training run paints the same scenes, which takes longer than a test's few steps."""
+    monkeypatch.setattr("cassikit.training.data.generate_scene", _kept_scene)
+
+
+@pytest.fixture
+def two_threads():
+    """The kernels then split their work, as they do for users."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(2)
+    yield
+    torch.set_num_threads(before)
 
 
 @pytest.fixture(scope="session")

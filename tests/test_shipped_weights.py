@@ -14,7 +14,7 @@ ROOT = Path(__file__).parents[1]
 
 
 @pytest.mark.parametrize("name", ["default", "pgdudst"])
-def test_a_card_gives_the_validation_score(data, name):
+def test_a_card_gives_the_validation_score(data, name, two_threads):
     method, operator = ck.load(name), ck.SingleDisperser(ck.generate_mask(SIDE, SIDE))
     split = Split.find(None, data / "cave/val", 1, None)
     assert [scene.name for scene in split.validation] == method.card["validation"]

@@ -2,7 +2,7 @@ import pytest
 
 
 @pytest.fixture(autouse=True)
-def _every_kernel_compiles(caplog):
+def _every_kernel_compiles(caplog, two_threads):
     """Otherwise these tests would compare torch with itself."""
     yield
     assert not [

@@ -80,6 +80,7 @@ def test_onnxruntime_keeps_no_telemetry(tmp_path, monkeypatch):
     for name in ("HOME", "XDG_CACHE_HOME"):
         monkeypatch.setenv(name, str(tmp_path))
     ck.write(tmp_path / "mask.npy", ck.generate_mask(8, 8))
-    flags = ["--method", "gap-tv-standard", "--stages", "1", "--mask", "mask.npy", "--out", "model.onnx"]
-    subprocess.run([sys.executable, "-m", "cassikit", "export", *flags], cwd=tmp_path, check=True)
+    flags = ["--method", "gap-tv-standard", "--stages", "1", "--mask", "mask.npy", "--bands", "2"]
+    command = [sys.executable, "-m", "cassikit", "export", *flags, "--out", "model.onnx"]
+    subprocess.run(command, cwd=tmp_path, check=True)
     assert not list(tmp_path.rglob("*onnxruntime*"))
