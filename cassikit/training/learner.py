@@ -24,6 +24,7 @@ from cassikit.runtime.recompute import recompute_denoisers
 from cassikit.runtime.replay import Replay, can_replay
 from cassikit.runtime.runner import Runtime
 from cassikit.training.batches import Batch
+from cassikit.training.plan import steps_before
 from cassikit.training.recipes import Recipe, named_loss
 from cassikit.training.soap import Soap
 
@@ -67,6 +68,8 @@ class Learner:
         self.precision = pick_precision(runtime.precision, self.device, method, training=True)
         self.method = method.to(self.device).train()
         self.average = copy.deepcopy(method).requires_grad_(False).eval()
+        # A held leg goes on with the average that it starts from. A new one would be noisier than that.
+        self._averaged_before = steps_before(method.card) if recipe.hold else 0
         # `AveragedModel` would walk both models in every step, which is slow for so many small tensors.
         self._averaged: dict[bool, tuple[list[Tensor], list[Tensor]]] = defaultdict(lambda: ([], []))
         for mean, current in zip(
@@ -136,8 +139,9 @@ class Learner:
         for group in self.optimizer.param_groups:
             group["lr"] = self.recipe.rate_at(progress, step)
         self.optimizer.step()
+        decay = self.recipe.ema_at(self._averaged_before + step)
         for is_float, tensors in self._averaged.items():  # Counters are copied.
-            get_ema_multi_avg_fn(self.recipe.ema_at(step) if is_float else 0.0)(*tensors, step)
+            get_ema_multi_avg_fn(decay if is_float else 0.0)(*tensors, step)
 
     def _find_gradients(self, batch: Batch, step: int, progress: float) -> Tensor:
         """Set the parameters' gradients, and return the last stage's loss."""

@@ -38,6 +38,10 @@ def command(scenes, out, steps):
     ]
 
 
+def flat(method):
+    return torch.cat([weights.detach().flatten() for weights in method.parameters()])
+
+
 def test_training_improves_and_leaves_weights_a_log_and_curves(train, tmp_path):
     before, after = train(steps=1, out=tmp_path / "short"), train(steps=200, rate=0.01)
     assert after.history[-1].psnr > before.history[-1].psnr + 0.5
@@ -234,6 +238,25 @@ def test_held_legs_keep_one_rate_and_the_last_decays(train, tmp_path, monkeypatc
     assert rates[50] > 3e-4 > rates[59]
     assert len(set(cubes)) == 60
     assert last.method.card["recipe"]["batch"] == 3
+
+
+@pytest.mark.parametrize(("hold", "averaged_before"), [(True, 30), (False, 0)])
+def test_only_a_held_leg_goes_on_with_the_moving_average(train, tmp_path, monkeypatch, hold, averaged_before):
+    first, step, seen = train(steps=30, hold=True), Learner.step, []
+    expected = flat(first.method)
+
+    def watched(self, *arguments):
+        loss = step(self, *arguments)
+        seen.append((flat(self.method), flat(self.average)))
+        return loss
+
+    monkeypatch.setattr(Learner, "step", watched)
+    train(method=None, options=None, weights=first.weights, hold=hold, out=tmp_path / "second")
+    assert len(seen) == 6
+    for count, (current, average) in enumerate(seen, averaged_before):
+        decay = (1 + count) / (10 + count)
+        expected = decay * expected + (1 - decay) * current
+        torch.testing.assert_close(average, expected, atol=1e-6, rtol=0)
 
 
 def test_the_gpu_recipe_draws_wide_patches_with_true_edges(train, monkeypatch):
