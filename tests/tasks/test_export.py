@@ -15,10 +15,7 @@ import cassikit as ck
 @pytest.mark.parametrize(
     ("make", "geometry"),
     [
-        (
-            lambda: ck.build("gap-tv", stages=2, options={"gaussian_start": 4}),
-            {"bands": 5, "step": 1, "direction": "up"},
-        ),
+        (lambda: ck.build("gap-tv", stages=2), {"bands": 5, "step": 1, "direction": "up"}),
         (lambda: ck.build("default", stages=3, options={"widths": []}).eval(), {"bands": 9, "step": 1.5}),
         (lambda: ck.build("pgdudst", stages=1, bands=8), {"bands": 8}),
     ],
